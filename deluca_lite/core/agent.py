@@ -4,9 +4,8 @@ import contextlib
 import copy
 import inspect
 import typing
-from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,15 @@ from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
 from deluca_lite.core.schedules import Schedule, Trials
 from deluca_lite.core.settings import Seed
-from deluca_lite.core.tracing import EAGER, PyTree, cast_like, float_dtype, is_concrete
+from deluca_lite.core.stepper import Stepper
+from deluca_lite.core.tracing import (
+    EAGER,
+    PyTree,
+    cast_like,
+    current_trace,
+    float_dtype,
+    is_concrete,
+)
 from deluca_lite.core.trajectory import Decision
 
 
@@ -43,6 +50,8 @@ class Agent(Module):
         _state: ClassVar[lifecycle.State]
         _schedule: ClassVar[Schedule | None]
         _owns_learner: ClassVar[bool]  # whether its arrays may be donated
+        _stepper: ClassVar[Stepper]  # in use while nothing is shared
+        _tally: ClassVar[Tally]
 
     # What an author writes.
 
@@ -117,15 +126,16 @@ class Agent(Module):
 
     def __call__(self, obs: Any, explore: bool = True) -> Any:
         """The action for `obs`. Steps taken with `explore=False` are not learned from."""
-        eager = self._enter()
-        value = spaces.to_jax(self.observation_space, obs, "observation")
-        call = lifecycle.call if eager else lifecycle.traced_call
-        action, live = call(self._pure(), self._whole_state(), value, bool(explore), eager)
-        self._advance(live, self._state.buffer)
-        if not eager:
+        if stepper := self._enter():
+            action = stepper.call(self, obs, bool(explore))
+            if stepper.flags.item() & lifecycle.FAULTS:
+                self._raise_fault(f"the observation was {obs}")
             return action
-        self._raise_faults(lambda: f"the observation was {obs}")
-        return spaces.to_host(self.action_space, action)
+        state, obs = self._whole_state(), spaces.to_jax(self.observation_space, obs, "observation")
+        arguments = (state.params, lifecycle.trial_of(state) if explore else None, state.live, obs)
+        action, live = lifecycle.traced_call(self._pure(), *arguments, bool(explore))
+        self._advance(live, state.buffer)
+        return action
 
     def feed(
         self, reward: Any, next_obs: Any = None, terminated: Any = False, truncated: Any = False
@@ -134,60 +144,59 @@ class Agent(Module):
 
         Without `next_obs`, the next call supplies it, and `update()` ends the episode.
         """
-        eager = self._enter()
-        if eager and type(reward) is np.ndarray and reward.ndim:
-            self._watch().check_order(self, reward, next_obs)
+        if stepper := self._enter():
+            if type(reward) is np.ndarray and reward.ndim:
+                self._tally.check_order(self, reward, next_obs)
+            stepper.feed(self, reward, next_obs, terminated, truncated)
+            if (flags := stepper.flags.item()) & lifecycle.FAULTS:
+                self._raise_fault(f"reward {reward}, next observation {next_obs}")
+            self._tally.fed(self, next_obs is None and flags & lifecycle.EXPLORED)
+            return
         if next_obs is not None:
             next_obs = spaces.to_jax(self.observation_space, next_obs, "observation")
-        outcome = (
-            spaces.fed_scalar(reward, "reward", float_dtype()),
-            next_obs,
-            spaces.fed_scalar(terminated, "terminated", spaces.FLAG),
-            spaces.fed_scalar(truncated, "truncated", spaces.FLAG),
-        )
-        feed, agent = (lifecycle.feed, self) if eager else (lifecycle.traced_feed, self._pure())
-        self._advance(*feed(agent, self._whole_state(), outcome, eager))
-        if eager:
-            self._raise_faults(lambda: f"reward {reward}, next observation {next_obs}")
-            self._watch().fed(self, next_obs is None, self._state.live.flags & lifecycle.EXPLORED)
+        outcome = spaces.fed_outcome(reward, next_obs, terminated, truncated, float_dtype())
+        self._advance(*lifecycle.traced_feed(self._pure(), self._whole_state(), outcome))
 
     def update(self) -> dict[str, Any]:
         """Learn from what has been fed, and return metrics.
 
         With too little data it does nothing, and returns `{}` (zeros under a transform).
         """
-        eager = self._enter()
-        agent = self._pure()
-        if eager:
-            self._watch().updated(bool(self._state.live.flags & lifecycle.BARE_FEED))
-        prepare = lifecycle.prepare_update if eager else lifecycle.traced_prepare_update
-        self._advance(*prepare(agent, self._state))
-        state = self._whole_state()
-        if not self.learns or (eager and not state.live.flags & lifecycle.READY):
-            return {}
-        if not eager:
-            state, metrics = lifecycle.update_if_ready(agent, state)
+        if not (stepper := self._enter()):
+            self._advance(*lifecycle.traced_prepare_update(self._pure(), self._state))
+            if not self.learns:
+                return {}
+            state, metrics = lifecycle.update_if_ready(self._pure(), self._whole_state())
             self._store(state)
             return metrics
+        self._tally.updated(bool(stepper.flags.item() & lifecycle.BARE_FEED))
+        stepper.keep(self, *lifecycle.prepare_update(self, self._state))
+        if not stepper.flags.item() & lifecycle.READY:
+            return {}
+        params, learner, live, buffer = self._whole_state()
         update = lifecycle.update_in_place if self._owns_learner else lifecycle.update
-        state, metrics = update(agent, state.params, state.live, state.learner, state.buffer)
+        state, metrics = update(self._pure(), params, live, learner, buffer)
         self._store(state)
         self._take_to_host()
         vars(self)["_owns_learner"] = True
-        self._raise_faults(lambda: "")
+        if self._state.live.flags & lifecycle.FAULTS:
+            self._raise_fault("")
         return {name: np.asarray(value).tolist() for name, value in metrics.items()}
 
     def end_episode(self) -> None:
         """Drop an unfinished episode, and clear per-episode memory."""
-        self._enter()
-        self._advance(*lifecycle.end_episode(self._state.live, self._state.buffer))
-        vars(self)["_shared"] = True
+        stepper = self._enter()
+        ended = lifecycle.end_episode(self._state.live, self._state.buffer)
+        if stepper:
+            stepper.keep(self, *ended)
+        else:
+            self._advance(*ended)
 
     def reset(self) -> None:
         """Forget what was learned: draw new params and empty the buffers."""
         live = self._state.live
         if self._check_owner() == EAGER:
-            self._watch().reset(bool(int(live.flags) & lifecycle.HAS_LEARNED))
+            vars(self).setdefault("_tally", Tally()).reset(bool(live.flags & lifecycle.HAS_LEARNED))
         kept = self._params() if self.param_names else None
         self._store(lifecycle.fresh_state(self._pure(), live.key, kept, seeded=False))
 
@@ -303,34 +312,37 @@ class Agent(Module):
         """A sentence on what else may have caused NaN, after a space."""
         return ""
 
-    def _enter(self) -> bool:
-        """Begin a call that changes the agent, and say whether it runs outside any trace."""
+    def _enter(self) -> Stepper | None:
+        """Begin a call that changes the agent. Outside any trace, it is the stepper's to make."""
+        if not self._shared and current_trace() == EAGER:
+            if self._stepper.layout is not self._layout:  # a setting has changed
+                vars(self)["_stepper"] = Stepper(self)
+            return self._stepper
         eager = self._check_owner() == EAGER
         if self._state.live.flags.ndim:
             raise ValueError(
                 f"This is a batch of {type(self).__name__} agents. Call it under jax.vmap, or take "
                 "one out with jax.tree.map(lambda leaf: leaf[i], agents)."
             )
-        if eager and self._shared:
-            self._take_to_host()
-            vars(self)["_owns_learner"] = False
-            self._raise_faults(lambda: None)
-        return eager
+        if not eager:
+            return None
+        self._take_to_host()
+        vars(self).setdefault("_tally", Tally())
+        vars(self)["_owns_learner"] = False
+        if self._state.live.flags & lifecycle.FAULTS:
+            self._raise_fault(None)
+        return self._stepper
 
     def _take_to_host(self) -> None:
         """Make NumPy copies of what a Python loop writes in place, so that no one else sees it."""
-        live = self._state.live
-        flags, pending, buffer = jax.tree.map(
-            lambda leaf: np.array(leaf)[()], (live.flags, live.pending, self._state.buffer)
-        )
-        self._advance(live._replace(flags=flags, pending=pending), buffer)
-        vars(self)["_shared"] = False
+        buffer = jax.tree.map(lambda leaf: np.array(leaf)[()], self._state.buffer)
+        self._advance(self._state.live, buffer)
+        vars(self).update(_stepper=Stepper(self), _shared=False)
 
-    def _raise_faults(self, describe: Callable[[], str | None]) -> None:
-        live = self._state.live
-        if int(live.flags) & lifecycle.FAULTS:
-            self._advance(live._replace(flags=live.flags & ~lifecycle.FAULTS), self._state.buffer)
-            raise fault_error(self, int(live.flags), describe())
+    def _raise_fault(self, came: str | None) -> NoReturn:
+        flags = self._stepper.flags.item()
+        self._stepper.flags[()] = flags & ~lifecycle.FAULTS
+        raise fault_error(self, flags, came)
 
     def _trained(self, params: PyTree, learner: PyTree) -> Self:
         """A copy with what a driver learned, between episodes and with empty buffers."""
@@ -340,6 +352,3 @@ class Agent(Module):
         buffer = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._state.buffer)
         agent._store(lifecycle.State(params, learner, live._replace(flags=flags), buffer))
         return agent
-
-    def _watch(self) -> Tally:
-        return vars(self).get("_tally") or vars(self).setdefault("_tally", Tally())

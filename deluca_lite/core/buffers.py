@@ -45,7 +45,7 @@ class StepBuffer(NamedTuple):
     """The steps fed so far, for the `Steps` and `Episodes` schedules."""
 
     rows: Batch
-    filled: jax.Array
+    filled: Any
 
     def is_full(self) -> jax.Array:
         return self.filled >= len(self.rows.reward)
@@ -62,12 +62,17 @@ class StepBuffer(NamedTuple):
         return self._replace(rows=self.rows._replace(**_put(old, self.filled - 1, fields, when)))
 
     def drop_unfinished(self) -> Self:
-        return self._keep(0, self._finished())
+        if not isinstance(self.filled, np.ndarray):
+            return self._keep(0, self._finished())
+        stop = np.flatnonzero(self._endings()).max(initial=-1) + 1
+        for column in tree_leaves(self.rows):
+            column[stop : self.filled] = 0
+        return self._replace(filled=stop)
 
     def is_ready(self, schedule: Any) -> jax.Array:
         if isinstance(schedule, Steps):
             return self.filled >= schedule.size
-        return self.rows.done.sum() >= schedule.count
+        return self._endings().sum() >= schedule.count
 
     def consume(
         self, schedule: Any, learn: Learn, carry: Any, mid_episode: Any
@@ -93,6 +98,11 @@ class StepBuffer(NamedTuple):
             used = self.filled // size * size
         return self._keep(used, self.filled), carry
 
+    def _endings(self) -> Any:
+        """Whether each step ended an episode. A Python loop looks only at those it has filled."""
+        stop = self.filled if isinstance(self.filled, np.ndarray) else None
+        return self.rows.terminated[:stop] | self.rows.truncated[:stop]
+
     def _finished(self) -> jax.Array:
         """The number of steps up to the last ending."""
         done = self.rows.done
@@ -114,7 +124,7 @@ class TrialBuffer(NamedTuple):
     memory: PyTree
     finished: jax.Array
     running: jax.Array
-    spoiled: jax.Array
+    spoiled: Any
     """Whether some of the running episode was not the current candidate's doing."""
 
     @property
@@ -144,7 +154,7 @@ class TrialBuffer(NamedTuple):
         )
 
     def drop_unfinished(self) -> Self:
-        return self._replace(running=jnp.zeros_like(self.running), spoiled=jnp.asarray(False))
+        return self._replace(running=self.running.dtype.type(0), spoiled=np.False_)
 
     def is_ready(self, schedule: Any) -> jax.Array:
         return self.finished >= schedule.count

@@ -1,7 +1,6 @@
 """The errors and warnings of an agent's lifecycle, in words."""
 
 import warnings
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -58,12 +57,12 @@ class Tally:
     """Watches a Python loop for patterns that are legal but rarely meant, and warns once each."""
 
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
+        self._feeds = self._one_step_episodes = self._resets = 0
         self._warned: set[str] = set()
 
-    def fed(self, agent: Any, bare: bool, explored: Any) -> None:
-        self._counts["feeds"] += 1
-        if bare and explored and isinstance(agent._schedule, Steps):
+    def fed(self, agent: Any, kept_bare: Any) -> None:
+        self._feeds += 1
+        if kept_bare and isinstance(agent._schedule, Steps):
             self._warn(
                 f"{type(agent).__name__} bootstraps from the next observation, so feed(reward) "
                 f"alone biases it at the end of each episode. Call {_FULL_FEED}."
@@ -78,17 +77,17 @@ class Tally:
             )
 
     def updated(self, ended_bare_episode: bool) -> None:
-        one_step = self._counts.pop("feeds", 0) == 1 and ended_bare_episode
-        self._counts["short"] = self._counts["short"] + 1 if one_step else 0
-        if self._counts["short"] == 10:
+        one_step, self._feeds = self._feeds == 1 and ended_bare_episode, 0
+        self._one_step_episodes = self._one_step_episodes + 1 if one_step else 0
+        if self._one_step_episodes == 10:
             self._warn(
                 "update() after a bare feed(reward) ends the episode, and has now ended 10 in a "
                 f"row after one step. Call it once an episode, or call {_FULL_FEED}."
             )
 
     def reset(self, had_learned: bool) -> None:
-        self._counts["resets"] += had_learned
-        if self._counts["resets"] == 2:
+        self._resets += had_learned
+        if self._resets == 2:
             self._warn(
                 "reset() forgets all that the agent has learned, and has now done so twice. "
                 "Between episodes no call is needed; end_episode() drops an unfinished one."

@@ -4,8 +4,8 @@
 can raise on a traced value, so a transition that meets bad input changes nothing and sets a
 fault among the flags.
 
-`call`, `feed` and `prepare_update` run compiled under a transform. In a Python loop the same code
-runs on NumPy values, which takes a fraction of the time that one dispatch to JAX would.
+In a Python loop `judge`, `record` and `prepare_update` run on NumPy values, which takes a fraction
+of the time that one dispatch to JAX would.
 """
 
 import functools
@@ -17,9 +17,8 @@ import numpy as np
 
 from deluca_lite.core import keys, spaces
 from deluca_lite.core.authoring import tracing_hint
-from deluca_lite.core.buffers import StepBuffer, empty_buffer
-from deluca_lite.core.parcel import Parcel
-from deluca_lite.core.schedules import Episodes, Steps, Trials
+from deluca_lite.core.buffers import StepBuffer, TrialBuffer, empty_buffer
+from deluca_lite.core.schedules import Episodes, Steps
 from deluca_lite.core.tracing import (
     PyTree,
     all_finite,
@@ -65,14 +64,26 @@ class State(NamedTuple):
     buffer: Any
 
 
+class Verdict(NamedTuple):
+    """What becomes of a step that is fed."""
+
+    flags: Any
+    sound: Any
+    kept: Any
+    skipped: Any
+    ends: Any
+    completes_last: Any
+    """The step before was a bare feed, and gets this one's observation as its next."""
+    cuts_last: Any
+    """No return may be carried across a step that is not kept."""
+
+
 def _has(flags: Any, flag: int) -> Any:
-    if type(flags) is np.int32:  # NumPy's scalar arithmetic is slower than Python's
-        return np.True_ if int(flags) & flag else np.False_
     return flags & flag != 0
 
 
 def _flag(flag: int, when: Any) -> Any:
-    return (flag if when else 0) if type(when) is np.bool_ else when.astype(np.int32) * flag
+    return when.astype(np.int32) * flag
 
 
 def first_memory(agent: Any, params: PyTree) -> PyTree:
@@ -154,85 +165,74 @@ def _acting_params(agent: Any, params: PyTree, trial: Any) -> PyTree:
     return params if trial is None else agent.candidate(params, *trial)
 
 
-def _trial(agent: Any, state: State) -> Any:
-    return (state.learner, state.buffer.candidate) if isinstance(agent._schedule, Trials) else None
+def trial_of(state: State) -> Any:
+    is_search = isinstance(state.buffer, TrialBuffer)
+    return (state.learner, state.buffer.candidate) if is_search else None
 
 
-@functools.partial(jax.jit, static_argnums=(6, 7))
-def _choose(
-    agent: Any,
-    params: PyTree,
-    trial: Any,
-    data: jax.Array,
-    recall: Any,
-    obs: PyTree,
-    explore: bool,
-    eager: bool,
-) -> tuple[Any, PyTree]:
-    """`recall` is the flags and the memory, for an agent that has one."""
+def call(
+    agent: Any, params: PyTree, trial: Any, live: Live, obs: PyTree, explore: bool
+) -> tuple[PyTree, Live]:
     params = _acting_params(agent, params, trial)
-    data, key = keys.count_on(data)
-    memory = first_memory(agent, params)
-    if recall is not None:
-        memory = select(_has(recall[0], IN_EPISODE), recall[1], memory)
+    data, key = keys.count_on(live.key)
+    memory = select(_has(live.flags, IN_EPISODE), live.memory, first_memory(agent, params))
     action, memory, log_prob, extras = decide(
         agent, params, memory, obs, agent.noise(key, ()), explore
     )
     fault = _flag(BAD_ACTION, jnp.isnan(log_prob) | ~all_finite(action))
-    result = (fault | _flag(BAD_OBS, ~all_finite(obs)), action, log_prob, extras, data)
-    return Parcel.of(result) if eager else result, memory
-
-
-def call(agent: Any, state: State, obs: PyTree, explore: bool, eager: bool) -> tuple[PyTree, Live]:
-    key, flags, memory, pending = state.live
-    trial = _trial(agent, state) if explore else None
-    recall = None if memory is None else (flags, memory)
-    result, memory = _choose(agent, state.params, trial, key, recall, obs, explore, eager)
-    fault, action, log_prob, extras, key = result.open() if eager else result
-    if pending is not None:
+    fault |= _flag(BAD_OBS, ~all_finite(obs))
+    if (pending := live.pending) is not None:
         pending = Pending(obs, action, log_prob, extras if explore else pending.extras)
-    acted = flags & ~EXPLORED | (ACTED | IN_EPISODE | EXPLORED * explore)
-    live = Live(key, acted, memory, pending)
-    if eager and not fault:
-        return action, live
-    return action, select(fault == 0, live, state.live._replace(flags=flags | fault))
+    flags = live.flags & ~EXPLORED | (ACTED | IN_EPISODE | EXPLORED * explore)
+    refused = live._replace(flags=live.flags | fault)
+    return action, select(fault == 0, Live(data, flags, memory, pending), refused)
+
+
+def judge(flags: Any, facts: tuple[Any, ...], can_retry: bool) -> Verdict:
+    """A Python loop can feed a refused step again. A trace runs on, so there its ending counts."""
+    bad_reward, bad_obs, full, done, bare = facts
+    explored, is_open = _has(flags, EXPLORED), _has(flags, LAST_IS_OPEN)
+    fault = _flag(BAD_REWARD, bad_reward) | _flag(BAD_OBS, bad_obs)
+    fault |= _flag(NO_ACTION, ~_has(flags, ACTED)) | _flag(OVERFLOW, explored & full)
+    sound = fault == 0
+    passed, kept = sound if can_retry else np.True_, sound & explored
+    skipped = passed & ~kept
+    after = flags & ~(ACTED | BARE_FEED | LAST_IS_OPEN | _flag(IN_EPISODE, done))
+    after |= _flag(BARE_FEED, bare & ~done) | _flag(LAST_IS_OPEN, kept & ~done)
+    after = select(passed, after, flags) | fault
+    completes_last = sound & is_open & _has(flags, BARE_FEED)
+    return Verdict(after, sound, kept, skipped, passed & done, completes_last, skipped & is_open)
 
 
 @jax.jit
-def _adapt(agent: Any, params: PyTree, trial: Any, live: Live, reward: Any) -> PyTree:
-    params = select(_has(live.flags, EXPLORED), _acting_params(agent, params, trial), params)
-    return adapt(agent, params, live.memory, reward)
+def _adapt(agent: Any, params: PyTree, trial: Any, flags: Any, memory: PyTree, reward: Any) -> Any:
+    params = select(_has(flags, EXPLORED), _acting_params(agent, params, trial), params)
+    return adapt(agent, params, memory, reward)
 
 
-def feed(agent: Any, state: State, outcome: tuple[Any, ...], eager: bool) -> tuple[Live, Any]:
-    reward, next_obs, terminated, truncated = outcome
-    live, buffer, trial = state.live, state.buffer, _trial(agent, state)
-    done, explored = terminated | truncated, _has(live.flags, EXPLORED)
-
-    # To a search, an infinite reward is a way to say that the candidate failed.
-    fault = _flag(BAD_REWARD, reward != reward if trial else ~all_finite(reward))
-    fault |= _flag(BAD_OBS, ~all_finite(next_obs)) | _flag(NO_ACTION, ~_has(live.flags, ACTED))
-    if isinstance(buffer, StepBuffer):
-        fault |= _flag(OVERFLOW, explored & buffer.is_full())
-    sound = fault == 0
-    # A Python loop can feed the step again. A trace runs on, so there its ending must count.
-    passed = sound if eager else np.True_
-    kept, skipped = sound & explored, passed & ~(sound & explored)
-
-    memory = live.memory
+def record(agent: Any, state: State, outcome: Any, verdict: Verdict) -> tuple[Live, Any]:
+    """Carry out the verdict on `(reward, next_obs, terminated, truncated)`."""
+    (key, flags, memory, pending), buffer, reward = state.live, state.buffer, outcome[0]
     if agent._adapts():
-        adapted = _adapt(agent._pure(), state.params, trial, live._replace(pending=None), reward)
-        memory = select(sound, adapted, memory)
+        adapted = _adapt(agent._pure(), state.params, trial_of(state), flags, memory, reward)
+        memory = select(verdict.sound, adapted, memory)
     if isinstance(buffer, StepBuffer):
-        step, is_open = _step(live.pending, *outcome), _has(live.flags, LAST_IS_OPEN)
-        buffer = buffer.amend_last(sound & is_open & _has(live.flags, BARE_FEED), next_obs=step.obs)
-        # No return may be carried across a step that is not kept.
-        buffer = buffer.amend_last(skipped & is_open, truncated=True).append(step, kept)
+        step = _step(pending, *outcome)
+        buffer = buffer.amend_last(verdict.completes_last, next_obs=step.obs)
+        buffer = buffer.amend_last(verdict.cuts_last, truncated=True).append(step, verdict.kept)
     elif buffer is not None:
-        buffer = buffer.add(reward, kept).spoil(skipped).close(memory, passed & done)
-    flags = live.flags & ~(ACTED | BARE_FEED | LAST_IS_OPEN | _flag(IN_EPISODE, done))
-    flags |= _flag(BARE_FEED if next_obs is None else 0, ~done) | _flag(LAST_IS_OPEN, kept & ~done)
-    return Live(live.key, select(passed, flags, live.flags) | fault, memory, live.pending), buffer
+        buffer = buffer.add(reward, verdict.kept).spoil(verdict.skipped).close(memory, verdict.ends)
+    return Live(key, verdict.flags, memory, pending), buffer
+
+
+@jax.jit
+def traced_feed(agent: Any, state: State, outcome: Any) -> tuple[Live, Any]:
+    reward, next_obs, terminated, truncated = outcome
+    # To a search, an infinite reward is a way to say that the candidate failed.
+    bad_reward = jnp.isnan(reward) if trial_of(state) else ~jnp.isfinite(reward)
+    full = state.buffer.is_full() if isinstance(state.buffer, StepBuffer) else np.False_
+    facts = (bad_reward, ~all_finite(next_obs), full, terminated | truncated, next_obs is None)
+    return record(agent, state, outcome, judge(state.live.flags, facts, can_retry=False))
 
 
 def prepare_update(agent: Any, state: State) -> tuple[Live, Any]:
@@ -249,8 +249,7 @@ def prepare_update(agent: Any, state: State) -> tuple[Live, Any]:
     return live._replace(flags=flags), buffer
 
 
-traced_call = jax.jit(call, static_argnums=(3, 4))
-traced_feed = jax.jit(feed, static_argnums=3)
+traced_call = jax.jit(call, static_argnums=5)
 traced_prepare_update = jax.jit(prepare_update)
 
 
@@ -306,7 +305,6 @@ def update_if_ready(agent: Any, state: State) -> tuple[State, dict[str, jax.Arra
     return jax.lax.cond(_has(state.live.flags, READY), run, wait, state)
 
 
-@jax.jit
 def end_episode(live: Live, buffer: Any) -> tuple[Live, Any]:
     live = live._replace(flags=live.flags & ~(ACTED | IN_EPISODE | BARE_FEED | LAST_IS_OPEN))
     return live, None if buffer is None else buffer.drop_unfinished()

@@ -232,7 +232,7 @@ class Module(metaclass=_Constructor):
         return name in self._settings
 
     def _values(self) -> dict[str, Any]:
-        bookkeeping = ("_layout", "_owner", "_shared", "_owns_learner", "_tally")
+        bookkeeping = ("_layout", "_owner", "_shared", "_owns_learner", "_stepper", "_tally")
         return {name: value for name, value in vars(self).items() if name not in bookkeeping}
 
     def _seal(self) -> None:

@@ -13,7 +13,6 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from deluca_lite.core.tracing import PyTree, float_dtype
 
-FLAG = np.dtype(bool)
 _ARRAY_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 
 
@@ -154,11 +153,18 @@ def to_jax(space: Space | None, value: Any, what: str, batched: bool = False) ->
     return jax.tree.map(lambda x: x.astype(float_dtype()) if x.dtype.kind == "f" else x, leaves)
 
 
-def fed_scalar(value: Any, name: str, dtype: np.dtype) -> Any:
-    if type(value) is bool and dtype is FLAG:
-        return np.True_ if value else np.False_
-    if type(value) is float and abs(value) < 1e38:
-        return dtype.type(value)
+def fed_outcome(reward: Any, next_obs: Any, terminated: Any, truncated: Any, dtype: Any) -> Any:
+    """The arguments of `feed`, with the reward in `dtype` and the flags as booleans."""
+    is_plain = type(reward) is float and abs(reward) < 1e38
+    return (
+        dtype.type(reward) if is_plain else _fed_scalar(reward, "reward", dtype),
+        next_obs,
+        terminated if type(terminated) is bool else _fed_scalar(terminated, "terminated", bool),
+        truncated if type(truncated) is bool else _fed_scalar(truncated, "truncated", bool),
+    )
+
+
+def _fed_scalar(value: Any, name: str, dtype: Any) -> Any:
     array = value if isinstance(value, jax.core.Tracer) else np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise TypeError(

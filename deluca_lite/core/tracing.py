@@ -82,15 +82,15 @@ def all_finite(tree: PyTree, batch_axes: int = 0) -> Any:
 
     NumPy values are checked on the host.
     """
+    if type(tree) is np.ndarray and tree.ndim == 1 and len(tree) <= 16 and not batch_axes:
+        return np.True_ if all(map(math.isfinite, tree.tolist())) else np.False_  # beats a ufunc
     finite: Any = np.True_
     for leaf in jax.tree_util.tree_leaves(tree):
         if not isinstance(leaf, _HOST_ARRAYS):
             if is_float(leaf):
                 finite &= jnp.isfinite(leaf).all(axis=tuple(range(batch_axes, jnp.ndim(leaf))))
-        elif batch_axes or leaf.size > 16:
+        else:
             finite = finite & np.isfinite(leaf).all(axis=tuple(range(batch_axes, leaf.ndim)))
-        elif not all(map(math.isfinite, leaf.ravel().tolist())):  # faster than a ufunc
-            finite = finite & np.False_
     return finite
 
 

@@ -173,3 +173,28 @@ def test_the_key_stream():
     assert_same(first, random.generate_key())
     with pytest.raises(ValueError, match="whole number from 0"):
         dl.Random(2**32)
+
+
+def test_a_setting_changed_in_mid_episode_takes_effect_and_the_memory_is_kept():
+    agent = dl.agents.PID(kp=0.0, ki=1.0, setpoint=1.0)
+    assert agent(0.0) == 1
+    agent.setpoint = 3.0
+    assert agent(0.0) == 4
+    agent.params = {"kp": 2.0, "ki": 0.0, "kd": 0.0}
+    assert agent(0.0) == 10
+
+
+def test_an_agent_without_spaces_takes_observations_of_any_shape():
+    agent = dl.agents.PID(kp=2.0)
+    assert agent(1.0) == -2
+    assert agent([3, 0]).tolist() == [-6]
+
+
+def test_an_action_and_an_observation_do_not_change_with_the_next_step():
+    agent = dl.make_agent("ppo", "Pendulum-v1")
+    obs = np.ones(3, np.float32)
+    first = agent(obs)
+    held, kept = copy.copy(agent), plain([first, agent])
+    obs *= 2
+    agent(obs)
+    assert_same([first, held], kept)
