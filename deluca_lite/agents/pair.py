@@ -98,7 +98,7 @@ class Pair(Agent):
         return (memories, False) if jax.tree.leaves(memories) else None
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> PyTree:
-        both = zip(self._players, jax.random.split(key), strict=True)
+        both = zip(self._players, keys.split(key), strict=True)
         return tuple(player.noise(key, shape) for player, key in both)
 
     def act(self, params: Any, memory: Any, obs: Any, noise: Any, explore: bool) -> Decision:
@@ -139,7 +139,7 @@ class Pair(Agent):
     def learn(
         self, params: Any, learner: Any, batch: Batch, key: jax.Array
     ) -> tuple[PyTree, PyTree, dict[str, Any]]:
-        seat_keys = jax.random.key_data(jax.random.split(key))
+        seat_keys = jax.random.key_data(keys.split(key))
         params, learner = zip(
             *(self._teach(seat, params, learner, batch, seat_keys[seat]) for seat in (0, 1)),
             strict=True,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core import mulhi
+from deluca_lite.core.tracing import is_concrete
 
 _IMPL = "philox4x32"
 mulhi.mend()
@@ -32,7 +33,22 @@ def is_key(value: Any) -> bool:
 def stream(seed: Any, purpose: str) -> jax.Array:
     """The key for one use of `seed`, so that an agent and an env with equal seeds draw apart."""
     tag = int.from_bytes(purpose.encode()[:4], "little")
-    return jax.random.fold_in(jax.random.key(seed, impl=_IMPL), np.uint32(tag))
+    return fold_in(_held(jax.random.key(seed, impl=_IMPL)), np.uint32(tag))
+
+
+def split(key: jax.Array, count: int = 2) -> jax.Array:
+    """`jax.random.split`, in a form that compiles sooner."""
+    return _held(jax.random.split(key, count))
+
+
+def fold_in(key: jax.Array, number: Any) -> jax.Array:
+    """`jax.random.fold_in`, in a form that compiles sooner."""
+    return _held(jax.random.fold_in(key, number))
+
+
+def _held(key: jax.Array) -> jax.Array:
+    """XLA would else copy the hash that made `key`, 200 operations, into each of its users."""
+    return key if is_concrete(key) else jax.lax.optimization_barrier(key)
 
 
 def wrap(data: jax.Array) -> jax.Array:
@@ -42,7 +58,7 @@ def wrap(data: jax.Array) -> jax.Array:
 
 def advance(data: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Raw key data to keep, and a key to use now."""
-    keep, use = jax.random.split(wrap(data))
+    keep, use = split(wrap(data))
     return jax.random.key_data(keep), use
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from deluca_lite.core import keys, spaces
 from deluca_lite.core.authoring import tracing_hint
 from deluca_lite.core.buffers import StepBuffer, TrialBuffer, empty_buffer
+from deluca_lite.core.compiling import HastyJit
 from deluca_lite.core.schedules import Episodes, Steps
 from deluca_lite.core.tracing import (
     PyTree,
@@ -130,12 +131,12 @@ def learn(
     )
 
 
-@functools.partial(jax.jit, static_argnames="seeded")
+@functools.partial(HastyJit, static_argnames="seeded")
 def fresh_state(agent: Any, source: jax.Array, params: PyTree, seeded: bool) -> State:
     """A new agent's state, from a seed or raw key data. `params` are drawn unless given."""
     data = jax.random.key_data(keys.stream(source, "agent")) if seeded else source
     data, key = keys.advance(data)
-    params_key, learner_key = jax.random.split(key)
+    params_key, learner_key = keys.split(key)
     params = strongly_typed(agent.init(params_key) if params is None else params)
     memory = first_memory(agent, params)
     live = Live(data, jnp.zeros((), jnp.int32), memory, None)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from deluca_lite.core import keys
 from deluca_lite.nets.mlp import (
     MLP,
     Architecture,
@@ -66,7 +67,7 @@ class Dueling:
             raise ValueError(
                 f"Expected output_size = {num_values} quantiles × actions, but got {output_size}."
             )
-        shared_key, value_key, advantage_key = jax.random.split(key, 3)
+        shared_key, value_key, advantage_key = keys.split(key, 3)
         sizes = (input_size, *self.hidden)
         return {
             "shared": init_hidden(shared_key, sizes),

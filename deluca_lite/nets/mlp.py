@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from deluca_lite.core import small
+from deluca_lite.core import keys, small
 from deluca_lite.nets._checks import one
 
 Layers = list[dict[str, Array]]
@@ -67,7 +67,7 @@ class MLP:
         check_activation(self.activation)
 
     def init(self, key: Array, input_size: int, output_size: int) -> Layers:
-        hidden_key, output_key = jax.random.split(key)
+        hidden_key, output_key = keys.split(key)
         sizes = (input_size, *self.hidden)
         last = _init_layer(output_key, sizes[-1], output_size, self.output_scale)
         return [*init_hidden(hidden_key, sizes), last]
@@ -97,7 +97,7 @@ def check_activation(name: str) -> None:
 def init_hidden(key: Array, sizes: Sequence[int]) -> Layers:
     """Hidden layers between consecutive `sizes`, the first of which is the input's."""
     return [
-        _init_layer(jax.random.fold_in(key, i), inputs, outputs, math.sqrt(2))
+        _init_layer(keys.fold_in(key, i), inputs, outputs, math.sqrt(2))
         for i, (inputs, outputs) in enumerate(pairwise(sizes))
     ]
 

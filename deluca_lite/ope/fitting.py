@@ -158,7 +158,7 @@ def fit_network(
         target = optax.incremental_update(params, target, limits.polyak_coef)
         return (params, target, moments, data), losses.mean() * scaling.value**2, False
 
-    init_key, key = jax.random.split(keys.stream(seed, "fqe"))
+    init_key, key = keys.split(keys.stream(seed, "fqe"))
     params = network.init(init_key, encoder.size, rows.next_probs.shape[1])
     first = (params, params, optimizer.init(params), jax.random.key_data(key))
     state, *rest = _iterate(step, first, limits, capacity)

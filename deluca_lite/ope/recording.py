@@ -53,7 +53,7 @@ def _fused(agent: Agent, env: Env, episodes: int, seed: Any, explore: bool) -> I
         f"Recording {count:,} episodes of up to {env.max_steps:,} steps",
         "Record fewer at a time, or lower the env's max_steps.",
     )
-    group_keys = jax.random.split(keys.stream(seed, "evaluate"), -(-episodes // count))
+    group_keys = keys.split(keys.stream(seed, "evaluate"), -(-episodes // count))
     for group, key in enumerate(group_keys):
         arguments = (agent._pure(), agent._params(), env._pure(), key)
         batch = _run_episodes(*arguments, count, explore, True).batch._replace(extras=None)

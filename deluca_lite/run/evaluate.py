@@ -83,7 +83,7 @@ def run_fused(
         count = min(episodes, MOST_AT_ONCE)
         return fused.run_episodes(agent, params, env, key, count, explore, keep=False)[:2]
 
-    group_keys = jax.random.split(keys.stream(seed, "evaluate"), -(-episodes // MOST_AT_ONCE))
+    group_keys = keys.split(keys.stream(seed, "evaluate"), -(-episodes // MOST_AT_ONCE))
     returns, lengths = jax.lax.map(run_group, group_keys)
     return returns.ravel()[:episodes], lengths.ravel()[:episodes]
 

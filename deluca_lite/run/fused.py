@@ -103,7 +103,7 @@ def _draw_starts(env: Any, key: jax.Array, shape: tuple[int, ...]) -> PyTree:
 
 
 def _draw_noise(agent: Any, key: jax.Array, shape: tuple[int, ...]) -> tuple[PyTree, jax.Array]:
-    agent_key, env_key = jax.random.split(key)
+    agent_key, env_key = keys.split(key)
     return agent.noise(agent_key, shape), jax.random.split(env_key, shape)
 
 
@@ -146,7 +146,7 @@ def run_steps(
 ) -> tuple[Workers, Batch, Tally]:
     """`length` steps in each env, which restarts at every ending. `mesh` changes no draw."""
     count = len(workers.time)
-    noise_key, start_key = jax.random.split(key)
+    noise_key, start_key = keys.split(key)
     noise = _draw_noise(agent, noise_key, (length, count))
     starts = spares = None
     if count < _FEW_ENVS:
@@ -197,7 +197,7 @@ def run_episodes(
 
     The starts and the noise depend on `key` alone, so agents that share it meet the same ones.
     """
-    start_key, noise_key = jax.random.split(key)
+    start_key, noise_key = keys.split(key)
 
     def step(carry: Any, noise: Any) -> Any:
         workers, running = carry
@@ -208,7 +208,7 @@ def run_episodes(
         return carry, row._replace(valid=running) if keep else None
 
     def run_block(carry: Any, index: Any) -> Any:
-        noise = _draw_noise(agent, jax.random.fold_in(noise_key, index), (_BLOCK, count))
+        noise = _draw_noise(agent, keys.fold_in(noise_key, index), (_BLOCK, count))
         return jax.lax.scan(step, carry, noise)
 
     def extend(loop: Any) -> Any:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core import keys, lifecycle, memory
+from deluca_lite.core.compiling import HastyJit
 from deluca_lite.core.schedules import Episodes, Steps, Trials
 from deluca_lite.core.tracing import (
     PyTree,
@@ -159,7 +160,7 @@ def run_chunk(
         carry, index, used, failed_at, log = loop
         active = is_active(used, failed_at)
         data, key = keys.advance(carry.key)
-        collect_key, learn_key = jax.random.split(key)
+        collect_key, learn_key = keys.split(key)
         experience, workers, endings, cost, failure = _collect(agent, env, carry, collect_key, mesh)
         left = jnp.where(active, budget.left - used, 0)
         learned = carry.params, carry.learner
@@ -210,7 +211,7 @@ def read_report(report: Any, spent: int) -> Chunk:
     )
 
 
-_first_carry, _run_chunk = jax.jit(first_carry), jax.jit(run_chunk, static_argnums=4)
+_first_carry, _run_chunk = HastyJit(first_carry), jax.jit(run_chunk, static_argnums=4)
 
 
 class FusedTrainer:

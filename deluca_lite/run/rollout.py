@@ -59,7 +59,7 @@ def _fused(
     explore: bool,
     mesh: Any,
 ) -> tuple[Trajectory, jax.Array]:
-    start_key, key = jax.random.split(keys.stream(seed, "rollout"))
+    start_key, key = keys.split(keys.stream(seed, "rollout"))
     workers = fused.start_workers(agent, params, env, start_key, num_envs)
     rows = fused.run_steps(agent, params, env, workers, key, length, explore, mesh)[1]
     # Zero times a number is zero unless that is NaN or infinite, and a sum is a fast pass.

@@ -57,7 +57,7 @@ def _run_chunk(pair: Any, game: Any, carry: Carry, budget: Budget) -> tuple[Carr
     def play(loop: Any) -> Any:
         carry, used, (count, _, returns, lengths) = loop
         data, key = keys.advance(carry.key)
-        play_key, learn_key = jax.random.split(key)
+        play_key, learn_key = keys.split(key)
         done = fused.run_episodes(pair, carry.params, game, play_key, 1, True, keep=True)
         learned, length = (carry.params, carry.learner), done.lengths[0]
         if pair.learns:
@@ -91,7 +91,7 @@ def play_episodes(
         done = fused.run_episodes(pair, params, game, key, at_once, explore, keep=True)
         return done.returns, done.lengths, _by_player(done)
 
-    groups = jax.random.split(keys.stream(seed, "evaluate"), -(-episodes // at_once))
+    groups = keys.split(keys.stream(seed, "evaluate"), -(-episodes // at_once))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:episodes], jax.lax.map(play, groups))
 
 
