@@ -1,5 +1,6 @@
 """The `deluca-lite` command: a thin layer over the library's functions."""
 
+import gc
 import io
 import os
 import sys
@@ -61,6 +62,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = _show_warning
     _keep_compilations()
+    gc.freeze()  # or every collection would visit all that the imports made
     try:
         app(prog_name="deluca-lite")
     except _EXPLAINED as error:
@@ -70,6 +72,8 @@ def main() -> None:
         if isinstance(error, ProcessLostError):
             os._exit(1)  # an orderly exit would wait for the lost process
         sys.exit(1)
+    finally:
+        gc.freeze()  # collecting at exit takes half a second
 
 
 def _keep_compilations() -> None:

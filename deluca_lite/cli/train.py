@@ -1,5 +1,7 @@
 """`deluca-lite train`."""
 
+import importlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import numpy as np
@@ -38,6 +40,7 @@ def train(
     )
     ((label, made),) = experiment.make_agents().items()
     source = experiment.env_source()
+    described = describe_source(source)
     log = TensorBoardLog() if tensorboard else None
     folder = output.claim(out, experiment, resume, overwrite)
 
@@ -46,7 +49,9 @@ def train(
             log.write(folder / output.TENSORBOARD, run.curves(label))
 
     try:
-        with stopwatch() as times:
+        with stopwatch() as times, ThreadPoolExecutor(1) as beside:
+            if isinstance(described, dl.envs.Env) and made.learns:
+                beside.submit(_warm_up, made, described, experiment.episodes)
             run = dl.train(
                 made,
                 source,
@@ -61,6 +66,7 @@ def train(
             if run.interrupted:
                 say(f"At step {run.steps:,}. To go on: deluca-lite train --resume --out {folder}")
                 raise typer.Exit(130)
+            beside.shutdown()
             evaluation = dl.evaluate(run.agent, source, experiment.episodes, experiment.seed)
     except dl.DivergenceError as error:
         if error.run is not None:
@@ -76,11 +82,16 @@ def train(
         dl.report.Entry(curve.label, np.array([mean]), [curve], *spent)
         for curve, mean in zip(run.curves(label), means, strict=True)
     ]
-    threshold = describe_source(source).reward_threshold
-    output.write_results(folder, dl.Comparison(entries, run.env_name, threshold))
+    output.write_results(folder, dl.Comparison(entries, run.env_name, described.reward_threshold))
     say(f"{label} on {run.env_name}: {run.steps:,} steps, {len(run.returns):,} episodes.")
     say(f"Evaluation: {terminal.describe(evaluation)}")
     if isinstance(run.agent, dl.agents.ZeroOrder) and run.agent.agent.param_names:
         gains = {name: gain for name, gain in run.agent.params.items() if gain.size == 1}
         say(", ".join(f"{name} = {gain.item():.6g}" for name, gain in gains.items()))
     say(f"The returns, plot, checkpoint and settings are in {folder}")
+
+
+def _warm_up(agent: dl.agents.Agent, env: dl.envs.Env, episodes: int) -> None:
+    """Compile the evaluation and load Matplotlib while XLA compiles the training."""
+    dl.evaluate(agent, env, episodes)
+    importlib.import_module("matplotlib.figure")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 
-from deluca_lite.core import authoring, keys, spaces
+from deluca_lite.core import authoring, keys, small, spaces
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.module import Module
 from deluca_lite.core.parcel import Parcel
@@ -265,7 +265,7 @@ def advance(env: Env, state: PyTree, time: Any, action: PyTree, key: jax.Array) 
     action = spaces.to_jax(env._spaces[1], action, "action")
     with authoring.tracing_hint(env):
         after = env.dynamics(state, action, key)
-        after = cast_like(after, state, f"The state from {name}.dynamics")
+        after = small.computed_once(cast_like(after, state, f"The state from {name}.dynamics"))
         reward: Any = jnp.asarray(env.reward(state, action, after), float_dtype())
         terminated = jnp.asarray(env.terminal(after), bool)
     # Compiled code cannot raise, and the drivers and agents all stop at NaN.

@@ -5,19 +5,50 @@ On a CPU a small `dot` or reduction is a kernel of its own, which costs more tha
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from deluca_lite.core.tracing import Tree, is_float
+
 UNROLL_LIMIT = 8
+
+
+def each(function: Callable[..., Any], *vectors: jax.Array) -> Any:
+    """`jax.vmap(function)(*vectors)`.
+
+    XLA drops a stack that is only sliced again. One that is computed on stays, as a slow kernel.
+    """
+    if not 0 < len(vectors[0]) <= UNROLL_LIMIT:
+        return jax.vmap(function)(*vectors)
+    results = [function(*entries) for entries in zip(*vectors, strict=True)]
+    return jax.tree.map(lambda *entries: jnp.stack(entries), *results)
+
+
+def computed_once(tree: Tree) -> Tree:
+    """`tree` exactly, with its scalar floats and short vectors of floats kept from recomputation.
+
+    XLA repeats cheap operations, however many, in every kernel that needs their result. It does
+    not repeat a division, so each value is divided by a 1 that XLA cannot see through.
+    """
+
+    def fence(value: jax.Array) -> jax.Array:
+        return value / jnp.where(jnp.isnan(value), 2, 1).astype(value.dtype)
+
+    def visit(leaf: jax.Array) -> jax.Array:
+        if not is_float(leaf) or leaf.ndim > 1 or leaf.size > UNROLL_LIMIT:
+            return leaf
+        return each(fence, leaf) if leaf.ndim else fence(leaf)
+
+    return jax.tree.map(visit, tree)
 
 
 def vecmat(vector: jax.Array, matrix: jax.Array) -> jax.Array:
     """`vector @ matrix`, at full precision on any device."""
     if len(vector) > UNROLL_LIMIT or matrix.shape[1] > UNROLL_LIMIT:
         return jnp.matmul(vector, matrix, precision="highest")
-    columns = [_reduce(jnp.add, vector * matrix[:, j]) for j in range(matrix.shape[1])]
-    return jnp.stack(columns)
+    return each(lambda column: _reduce(jnp.add, each(jnp.multiply, vector, column)), matrix.T)
 
 
 def argmax(vector: jax.Array) -> jax.Array:

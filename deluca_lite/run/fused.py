@@ -122,10 +122,11 @@ def _step_all(
 ) -> tuple[Workers, Batch]:
     def step(worker: Workers, agent_noise: PyTree, env_key: jax.Array) -> tuple[Workers, Batch]:
         state = _join(worker.state)
-        obs = envs.observe(env, state)
+        obs = small.computed_once(envs.observe(env, state))
         action, memory, log_prob, extras = lifecycle.decide(
             agent, params, _join(worker.memory), obs, agent_noise, explore
         )
+        action = small.computed_once(action)
         after, next_obs, reward, *flags = envs.advance(env, state, worker.time, action, env_key)
         memory = _split(lifecycle.adapt(agent, params, memory, reward))
         row = Batch(obs, action, reward, next_obs, flags[0], flags[1], log_prob, extras)

@@ -22,6 +22,8 @@ from deluca_lite.run import devices, fused
 from deluca_lite.run.progress import CHUNK_STEPS, Chunk, schedule_of
 
 _NEVER = np.int32(2**31 - 1)
+_LONGEST_CHUNK = 2**18
+"""Steps between two reports, where few episodes need logging, as in a search."""
 _FEWEST_SHARED = 2**17
 """Steps of a round for each device. Devices meet at every update, which takes milliseconds."""
 
@@ -62,7 +64,7 @@ class _Round(NamedTuple):
 
 
 def budget(spent: int, steps: int) -> Budget:
-    pause_after = min(max(steps // 20, 1), CHUNK_STEPS)
+    pause_after = min(max(steps // 20, 1), _LONGEST_CHUNK)
     number = float_dtype().type
     left = np.int32(min(steps - spent, 2**30))
     return Budget(left, np.int32(pause_after), number(spent / steps), number(1 / steps))

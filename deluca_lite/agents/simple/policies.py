@@ -54,7 +54,13 @@ class Policy(Agent):
         features = self.features(obs)
         if self.normalize:
             moments = params["moments"]
-            features = moments.normalize(features, jnp.where(moments.count > 0, _CLIP, jnp.inf))
+            limit = jnp.where(moments.count > 0, _CLIP, jnp.inf)
+            features = small.each(
+                lambda x, mean, scale: jnp.clip((x - mean) * scale, -limit, limit),
+                features,
+                moments.mean,
+                1 / moments.std,
+            )
         outputs, used = self.outputs(params, features), 0
 
         def next_part(part: Any) -> jax.Array:
@@ -83,7 +89,8 @@ class LinearPolicy(Policy):
         return {"weights": jnp.zeros((inputs, outputs))} | bias
 
     def outputs(self, params: dict[str, Any], features: jax.Array) -> jax.Array:
-        return small.vecmat(features, params["weights"]) + params.get("bias", 0.0)
+        outputs = small.vecmat(features, params["weights"])
+        return small.each(jnp.add, outputs, params["bias"]) if self.bias else outputs
 
 
 class MLPPolicy(Policy):

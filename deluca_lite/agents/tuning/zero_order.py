@@ -13,6 +13,7 @@ from deluca_lite import search
 from deluca_lite.agents.simple.feedback import PID
 from deluca_lite.agents.simple.policies import Policy
 from deluca_lite.agents.tuning import coordinates
+from deluca_lite.core import small
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.errors import unknown
 from deluca_lite.core.schedules import Trials
@@ -233,9 +234,13 @@ class ZeroOrder(Agent):
 
 def _with_one_more(seen: Moments, features: jax.Array) -> Moments:
     """Welford's step, which is cheaper than `Moments.merge`."""
-    share, shift = 1 / (seen.count + 1), features - seen.mean
-    variance = (1 - share) * (seen.variance + share * shift**2)
-    return Moments(seen.mean + share * shift, variance, seen.count + 1)
+    share = 1 / (seen.count + 1)
+
+    def step(feature: jax.Array, mean: jax.Array, variance: jax.Array) -> Any:
+        shift = feature - mean
+        return mean + share * shift, (1 - share) * (variance + share * shift**2)
+
+    return Moments(*small.each(step, features, seen.mean, seen.variance), seen.count + 1)
 
 
 def _pooled(seen: Moments, sound: jax.Array) -> Moments:
