@@ -8,6 +8,7 @@ over a device for each core and with one evaluation episode; rejax is vmapped an
 """
 
 import argparse
+import functools
 import os
 import sys
 
@@ -28,7 +29,8 @@ def ours(seeds):
     if seeds > 1:
         dl.use_all_cores()
     env, steps = dl.make_env("CartPole-v1"), UPDATES * BATCH
-    agent = dl.agents.PPO.from_env(
+    make_agent = functools.partial(
+        dl.agents.PPO.from_env,
         env,
         num_envs=ENVS,
         horizon=HORIZON,
@@ -45,9 +47,9 @@ def ours(seeds):
     def work(seed):
         if seeds > 1:
             chosen = range(seed * seeds, (seed + 1) * seeds)
-            dl.compare([agent], env, steps, chosen, episodes=1, progress=False)
+            dl.compare([make_agent()], env, steps, chosen, episodes=1, progress=False)
             return seeds * steps
-        run = dl.train(agent.replace(seed=seed), env, steps, seed, progress=False)
+        run = dl.train(make_agent(seed=seed), env, steps, seed, progress=False)
         jax.block_until_ready(run.agent.params)
         return run.steps
 

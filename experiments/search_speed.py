@@ -19,8 +19,12 @@ def ours(env_id, population):
     dl.use_all_cores()
     env = dl.make_env(env_id)
     settings = {"population": population, "sigma": SIGMA, "learning_rate": LEARNING_RATE}
-    agent = dl.make_agent("ars", env, agent="linear", **settings)
-    return lambda seed: dl.train(agent.replace(seed=seed), env, STEPS, seed, progress=False).steps
+
+    def work(seed):
+        agent = dl.make_agent("ars", env, seed, agent="linear", **settings)
+        return dl.train(agent, env, STEPS, seed, progress=False).steps
+
+    return work
 
 
 def evosax(env_id, population):

@@ -63,7 +63,7 @@ def advance(data: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def count_on(data: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """As `advance`, for every step of a script loop, where a split would cost more than the step.
+    """As `advance`, for use at every step, where a split would cost more than the step.
 
     Philox is made to give independent streams for consecutive keys (Salmon et al. 2011).
     """

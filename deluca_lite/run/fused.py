@@ -175,7 +175,7 @@ def _take_spares(env: Any, spares: _Spares, done: jax.Array) -> _Spares:
     """All the used spares are drawn anew when one of them is needed again."""
 
     def draw(data: jax.Array) -> _Spares:
-        data, key = keys.advance(data)
+        data, key = keys.count_on(data)
         return _Spares(_split(envs.start(env, key)), jnp.asarray(False), data)
 
     def redraw(spares: _Spares) -> _Spares:
