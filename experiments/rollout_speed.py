@@ -38,11 +38,9 @@ def ours(env_id, count, all_cores=True):
     return work
 
 
-def gymnax(env_id, count, tuned=False):
-    if tuned:
-        os.environ["XLA_FLAGS"] = (
-            "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=524288"
-        )
+def gymnax(env_id, count, xla_flags=None):
+    if tuned := xla_flags is not None:
+        os.environ["XLA_FLAGS"] = xla_flags
     import gymnax
     import jax
     import jax.numpy as jnp
@@ -106,17 +104,19 @@ LIBRARIES = {
     "ours": (ours, None),
     "ours, one device": (lambda *task: ours(*task, all_cores=False), None),
     "gymnax": (gymnax, "gymnax"),
-    "gymnax, tuned": (lambda *task: gymnax(*task, tuned=True), "gymnax"),
+    "gymnax, tuned": (lambda *task: gymnax(*task, xla_flags=sys.argv[5]), "gymnax"),
     "Gymnasium": (gymnasium, None),
 }
 
 
 def main(env_ids):
+    from deluca_lite.run.devices import SMALL_LOOPS  # the peers' environments lack the package
+
     rows = []
     for env_id in env_ids:
         for count in LENGTHS:
             workers = {
-                name: Worker("rollout_speed.py", ["worker", name, env_id, count], peer)
+                name: Worker("rollout_speed.py", ["worker", name, env_id, count, SMALL_LOOPS], peer)
                 for name, (_, peer) in LIBRARIES.items()
             }
             timings = alternate(workers)

@@ -21,8 +21,8 @@ from deluca_lite.agents.simple.baselines import RandomAgent, Zero
 from deluca_lite.agents.simple.feedback import PID, BangBang
 from deluca_lite.agents.simple.policies import LinearPolicy, MLPPolicy
 from deluca_lite.agents.simple.predestined import Predestined
+from deluca_lite.agents.simple.tabular import Tabular
 from deluca_lite.agents.simple.tit_for_tat import TitForTat
-from deluca_lite.agents.tabular import Tabular
 from deluca_lite.agents.tuning.zero_order import ZeroOrder
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.schedules import Episodes, Steps, Trials

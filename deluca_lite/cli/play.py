@@ -10,7 +10,8 @@ import typer
 import deluca_lite as dl
 from deluca_lite.cli import saved_run
 from deluca_lite.cli.terminal import say
-from deluca_lite.envs.description import env_name, step_seconds
+from deluca_lite.core.env import step_seconds
+from deluca_lite.envs.description import env_name
 from deluca_lite.report.animation import write_gif
 from deluca_lite.report.figures import plot_format
 from deluca_lite.run.setting_up import describe_source

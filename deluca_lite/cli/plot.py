@@ -11,6 +11,7 @@ from deluca_lite import report
 from deluca_lite.cli import output
 from deluca_lite.cli.terminal import say
 from deluca_lite.report.figures import plot_format
+from deluca_lite.report.text import printable
 
 
 def plot(
@@ -38,7 +39,7 @@ def plot(
     for file, read in results.items():
         returns = read.returns
         figures = f", mean {returns.mean():.6g}, std {returns.std():.6g}" if len(returns) else ""
-        say(f"{report.printable(str(file))}: {len(returns)} episodes{figures}")
+        say(f"{printable(str(file))}: {len(returns)} episodes{figures}")
         for curve in read.curves:
             label = curve.label if merge or uses[curve.label] == 1 else f"{curve.label} ({file})"
             curves.append(dataclasses.replace(curve, label=label))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from deluca_lite import Evaluation, use_all_cores
-from deluca_lite.report import printable
+from deluca_lite.report.text import printable
 
 EnvName = Annotated[
     str | None,

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import Space
 
 from deluca_lite.core import authoring, checkpoint, lifecycle, memory, policy, spaces
-from deluca_lite.core.faults import Tally, fault_error
+from deluca_lite.core.faults import Watch, fault_error
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
 from deluca_lite.core.schedules import Schedule, Trials
@@ -51,7 +51,7 @@ class Agent(Module):
         _schedule: ClassVar[Schedule | None]
         _owns_learner: ClassVar[bool]  # whether its arrays may be donated
         _stepper: ClassVar[Stepper]  # in use while nothing is shared
-        _tally: ClassVar[Tally]
+        _watch: ClassVar[Watch]
 
     # What an author writes.
 
@@ -146,11 +146,11 @@ class Agent(Module):
         """
         if stepper := self._enter():
             if type(reward) is np.ndarray and reward.ndim:
-                self._tally.check_order(self, reward, next_obs)
+                self._watch.check_order(self, reward, next_obs)
             stepper.feed(self, reward, next_obs, terminated, truncated)
             if (flags := stepper.flags.item()) & lifecycle.FAULTS:
                 self._raise_fault(f"reward {reward}, next observation {next_obs}")
-            self._tally.fed(self, next_obs is None and flags & lifecycle.EXPLORED)
+            self._watch.fed(self, next_obs is None and flags & lifecycle.EXPLORED)
             return
         if next_obs is not None:
             next_obs = spaces.to_jax(self.observation_space, next_obs, "observation")
@@ -169,7 +169,7 @@ class Agent(Module):
             state, metrics = lifecycle.update_if_ready(self._pure(), self._whole_state())
             self._store(state)
             return metrics
-        self._tally.updated(bool(stepper.flags.item() & lifecycle.BARE_FEED))
+        self._watch.updated(bool(stepper.flags.item() & lifecycle.BARE_FEED))
         stepper.keep(self, *lifecycle.prepare_update(self, self._state))
         if not stepper.flags.item() & lifecycle.READY:
             return {}
@@ -196,7 +196,7 @@ class Agent(Module):
         """Forget what was learned: draw new params and empty the buffers."""
         live = self._state.live
         if self._check_owner() == EAGER:
-            vars(self).setdefault("_tally", Tally()).reset(bool(live.flags & lifecycle.HAS_LEARNED))
+            vars(self).setdefault("_watch", Watch()).reset(bool(live.flags & lifecycle.HAS_LEARNED))
         kept = self._params() if self.param_names else None
         self._store(lifecycle.fresh_state(self._pure(), live.key, kept, seeded=False))
 
@@ -327,7 +327,7 @@ class Agent(Module):
         if not eager:
             return None
         self._take_to_host()
-        vars(self).setdefault("_tally", Tally())
+        vars(self).setdefault("_watch", Watch())
         vars(self)["_owns_learner"] = False
         if self._state.live.flags & lifecycle.FAULTS:
             self._raise_fault(None)

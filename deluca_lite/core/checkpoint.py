@@ -21,7 +21,7 @@ from deluca_lite._version import __version__
 from deluca_lite.core.files import PathLike, write_atomically
 from deluca_lite.core.keys import is_key
 from deluca_lite.core.module import Module
-from deluca_lite.core.spaces import space_from_json, space_to_json
+from deluca_lite.core.space_json import space_from_json, space_to_json
 from deluca_lite.core.tracing import PyTree, is_concrete
 
 FORMAT_VERSION = 1

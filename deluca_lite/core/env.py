@@ -27,6 +27,8 @@ from deluca_lite.core.tracing import (
     zeros_like,
 )
 
+STEP_NAMES = ("dt", "tau")
+
 
 class Episode(NamedTuple):
     """Where an env in a script loop stands."""
@@ -239,6 +241,11 @@ class Env(Module):
     def _as_model(self) -> Self:
         """The copy that a model-based controller keeps."""
         return self._pure()
+
+
+def step_seconds(env: Any) -> Any:
+    """The time between steps, if `env` or a description of one has it under a usual name."""
+    return next((t for name in STEP_NAMES if (t := getattr(env, name, None)) is not None), None)
 
 
 def _stand_in(leaf: Any) -> Any:

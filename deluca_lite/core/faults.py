@@ -53,7 +53,7 @@ def fault_error(agent: Any, flags: int, came: str | None) -> Exception:
     )
 
 
-class Tally:
+class Watch:
     """Watches a Python loop for patterns that are legal but rarely meant, and warns once each."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from deluca_lite.core.errors import unknown
 from deluca_lite.core.settings import Rule, rule_for
-from deluca_lite.core.spaces import space_to_json
+from deluca_lite.core.space_json import space_to_json
 from deluca_lite.core.tracing import current_trace, is_concrete
 
 
@@ -232,7 +232,7 @@ class Module(metaclass=_Constructor):
         return name in self._settings
 
     def _values(self) -> dict[str, Any]:
-        bookkeeping = ("_layout", "_owner", "_shared", "_owns_learner", "_stepper", "_tally")
+        bookkeeping = ("_layout", "_owner", "_shared", "_owns_learner", "_stepper", "_watch")
         return {name: value for name, value in vars(self).items() if name not in bookkeeping}
 
     def _seal(self) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from deluca_lite.core.errors import MismatchError
 from deluca_lite.core.tracing import PyTree, float_dtype
 
 _ARRAY_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
@@ -57,6 +58,13 @@ def symmetric_box(*limits: float) -> Box:
 
 def is_finite_set(space: Space | None) -> bool:
     return isinstance(space, Discrete | Choices)
+
+
+def require_finite_set(agent: str, space: Space | None) -> None:
+    if not is_finite_set(space):
+        raise MismatchError(
+            f"{agent} needs a Discrete action space or a list of action values, but got {space}."
+        )
 
 
 def is_continuous(space: Space | None) -> bool:
@@ -181,14 +189,24 @@ def in_range(space: Space, action: PyTree) -> Any:
     def check(part: Any, value: Any) -> Any:
         if not isinstance(part, Discrete | MultiDiscrete):
             return True
-        return jnp.all(_within(part, value))
+        return jnp.all(within(part, value))
 
     return functools.reduce(operator.and_, jax.tree.leaves(map_space(check, space, action)), True)
 
 
-def _within(part: Any, value: Any) -> Any:
-    size = part.n if isinstance(part, Discrete) else part.nvec
-    return (value >= part.start) & (value < part.start + size)
+def bounds(part: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each entry of a Box or a discrete space."""
+    if isinstance(part, Discrete | MultiDiscrete):
+        count = part.n if isinstance(part, Discrete) else part.nvec
+        return np.asarray(part.start), np.asarray(part.start + count - 1)
+    if isinstance(part, MultiBinary):
+        return np.zeros(part.shape, int), np.ones(part.shape, int)
+    return part.low, part.high
+
+
+def within(part: Any, value: Any) -> Any:
+    low, high = bounds(part)
+    return (value >= low) & (value <= high)
 
 
 def _as_numbers(value: Any, what: str) -> Any:
@@ -208,12 +226,7 @@ def _as_numbers(value: Any, what: str) -> Any:
 
 
 def _check_member(part: Any, value: np.ndarray, what: str) -> None:
-    if isinstance(part, Discrete | MultiDiscrete):
-        inside = _within(part, value)
-    elif isinstance(part, MultiBinary):
-        inside = (value == 0) | (value == 1)
-    else:
-        inside = np.isfinite(value)
+    inside = np.isfinite(value) if isinstance(part, Box | Choices) else within(part, value)
     if not (inside.all() and (value.dtype.kind != "f" or (value == np.round(value)).all())):
         raise ValueError(f"The {what} {value.tolist()} is not in the {what} space {part}.")
 
@@ -232,39 +245,3 @@ def to_host(space: Space | None, value: PyTree) -> Any:
         return array.astype(part.dtype).reshape(part.shape)
 
     return jax.tree.map(np.array, value) if space is None else map_space(convert, space, value)
-
-
-def space_to_json(space: Space) -> dict[str, Any]:
-    """A description of `space` in plain values, which `space_from_json` reads."""
-    if isinstance(space, Dict):
-        return {"Dict": {key: space_to_json(part) for key, part in space.items()}}
-    if isinstance(space, Tuple):
-        return {"Tuple": [space_to_json(part) for part in space]}
-    return map_space(_part_to_json, space)
-
-
-def _part_to_json(part: Any) -> dict[str, Any]:
-    dtype = part.dtype.name
-    if isinstance(part, Box):
-        return {"Box": {"low": part.low.tolist(), "high": part.high.tolist(), "dtype": dtype}}
-    if isinstance(part, Discrete):
-        return {"Discrete": {"n": int(part.n), "start": int(part.start)}}
-    if isinstance(part, MultiDiscrete):
-        sizes = {"nvec": part.nvec.tolist(), "start": part.start.tolist(), "dtype": dtype}
-        return {"MultiDiscrete": sizes}
-    if isinstance(part, MultiBinary):
-        return {"MultiBinary": {"n": np.asarray(part.n).tolist()}}
-    return {"Choices": {"values": part.values.tolist()}}
-
-
-def space_from_json(description: dict[str, Any]) -> Space:
-    ((kind, content),) = description.items()
-    if kind == "Dict":
-        return Dict([(key, space_from_json(part)) for key, part in content.items()])
-    if kind == "Tuple":
-        return Tuple([space_from_json(part) for part in content])
-    if kind == "Box":
-        low, high = (np.array(content[side], content["dtype"]) for side in ("low", "high"))
-        return Box(low, high, low.shape, low.dtype.type)
-    classes = {cls.__name__: cls for cls in (Discrete, MultiDiscrete, MultiBinary, Choices)}
-    return classes[kind](**content)

@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
-from deluca_lite.core.env import Env
+from deluca_lite.core.env import STEP_NAMES, Env, step_seconds
 from deluca_lite.envs.gymnasium_adapter import compiled_env
 
 
@@ -53,7 +53,7 @@ def describe_env(env: Any) -> Described:
             "env or vector env. make_env(name) makes one."
         )
     if spec is None:
-        return GymnasiumDescription(*spaces, limit, None, None, dt=step_seconds(plant))
+        return GymnasiumDescription(*spaces, limit, None, None, dt=_seconds(plant))
     env_id = spec.id.removeprefix("deluca_lite/")
     limit = limit or spec.max_episode_steps
     usual = gymnasium.registry.get(spec.id, spec)
@@ -67,19 +67,16 @@ def describe_env(env: Any) -> Described:
     while isinstance(env, VectorWrapper):
         wrappers.append(type(env).__name__)
         env = env.env
-    threshold, dt = spec.reward_threshold, step_seconds(plant)
+    threshold, dt = spec.reward_threshold, _seconds(plant)
     return GymnasiumDescription(*spaces, limit, env_id, threshold, arguments, tuple(wrappers), dt)
 
 
-def step_seconds(env: Any) -> Any:
-    """The time between steps, if the env or its description gives it under a usual name."""
-    if isinstance(env, gymnasium.Env):
-        env = compiled_env(env) or env.unwrapped
-    elif isinstance(env, AsyncVectorEnv):
-        names = [name for name in ("dt", "tau") if env.call("has_wrapper_attr", name)[0]]
-        return env.get_attr(names[0])[0] if names else None
-    seconds = getattr(env, "dt", None)
-    return getattr(env, "tau", None) if seconds is None else seconds
+def _seconds(plant: Any) -> Any:
+    if isinstance(plant, AsyncVectorEnv):
+        names = [name for name in STEP_NAMES if plant.call("has_wrapper_attr", name)[0]]
+        return plant.get_attr(names[0])[0] if names else None
+    is_single = isinstance(plant, gymnasium.Env)
+    return step_seconds((compiled_env(plant) or plant.unwrapped) if is_single else plant)
 
 
 def env_name(env: Described) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from deluca_lite.ope.log import Log, Origin, order_of_appearance, starts, take, times
+from deluca_lite.core.rows import take
+from deluca_lite.ope.log import Log, Origin, order_of_appearance, starts, times
 
 _LEAST_LOG_PROB = -20.0
 """Below this, a writer may have rounded the probability itself to 0."""

@@ -9,13 +9,14 @@ import numpy as np
 
 from deluca_lite.core import keys
 from deluca_lite.core.errors import unknown
+from deluca_lite.core.rows import take
 from deluca_lite.core.settings import Fraction
 from deluca_lite.core.trajectory import Trajectory
 from deluca_lite.ope import diagnostics, estimators
 from deluca_lite.ope.bootstrap import Bootstrap
 from deluca_lite.ope.diagnostics import WeakSupportWarning
 from deluca_lite.ope.fqe import FQE
-from deluca_lite.ope.log import Log, as_log, starts, take, times
+from deluca_lite.ope.log import Log, as_log, starts, times
 from deluca_lite.ope.results import Estimate, Estimates
 from deluca_lite.ope.target import Policy, Target, checked, in_chunks
 

@@ -12,13 +12,14 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from deluca_lite.core import keys, spaces
 from deluca_lite.core.errors import DivergenceError
+from deluca_lite.core.rows import take
 from deluca_lite.core.settings import Fraction, NonNegative, Positive, whole_number
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.core.trajectory import Trajectory
 from deluca_lite.nets import MLP, observation_encoder
 from deluca_lite.ope import fitting, table
 from deluca_lite.ope.fitting import Limits, Scaling, Transitions
-from deluca_lite.ope.log import Log, as_log, starts, take
+from deluca_lite.ope.log import Log, as_log, starts
 from deluca_lite.ope.target import Policy, Target, checked, in_chunks, padded
 
 _MOST_STATES = 100_000

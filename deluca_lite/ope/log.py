@@ -10,6 +10,7 @@ from gymnasium import Space
 
 from deluca_lite.core import spaces
 from deluca_lite.core.files import PathLike
+from deluca_lite.core.rows import take
 from deluca_lite.core.tracing import PyTree, same_structure
 from deluca_lite.core.trajectory import Trajectory
 from deluca_lite.ope import native
@@ -178,10 +179,6 @@ def as_log(log: Log | Trajectory) -> Log:
             "Trajectory, as from rollout."
         )
     return log
-
-
-def take(tree: PyTree, rows: Any) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
 def starts(lengths: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from deluca_lite.core import spaces
+from deluca_lite.core.rows import take
 from deluca_lite.ope.columns import assemble
-from deluca_lite.ope.log import Log, Origin, take
+from deluca_lite.ope.log import Log, Origin
 
 _INFOS = {"action_prob": "prob", "action_logp": "log_prob"}
 _NAMES = {"obs": "observations", "next_obs": "observations", "action": "actions"}

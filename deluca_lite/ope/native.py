@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from deluca_lite._version import __version__
 from deluca_lite.core.files import PathLike, write_atomically
-from deluca_lite.core.spaces import space_from_json, space_to_json
+from deluca_lite.core.space_json import space_from_json, space_to_json
 from deluca_lite.core.trajectory import Trajectory
 
 FORMAT_VERSION = 1

@@ -10,12 +10,13 @@ import numpy as np
 from deluca_lite.core import keys, memory, spaces
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
+from deluca_lite.core.rows import concatenate, stack, take
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import all_finite, is_concrete
 from deluca_lite.core.trajectory import Batch, Trajectory
 from deluca_lite.ope.log import Log
 from deluca_lite.run import fused, hosted
-from deluca_lite.run.evaluate import GYMNASIUM_COPIES, MOST_AT_ONCE, checked_evaluation
+from deluca_lite.run.evaluate import GYMNASIUM_COPIES, checked_evaluation
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.setting_up import check_fit, described, open_env
 
@@ -33,7 +34,7 @@ def record(agent: Agent, env: Any, episodes: int = 100, seed: int = 0, explore: 
         run: Any = _fused if isinstance(source, Env) else _hosted
         groups = [_without_padding(batch) for batch in run(agent, source, episodes, seed, explore)]
         description = described(source)
-    steps, lengths = hosted.concatenate(groups)
+    steps, lengths = concatenate(groups)
     ends = lengths.cumsum()
     is_sound = all_finite((steps.obs, steps.action, steps.reward, steps.next_obs), 1)
     failed = ~(is_sound & ~np.isnan(steps.log_prob))[ends - 1]  # such a step ends its episode
@@ -46,32 +47,28 @@ def record(agent: Agent, env: Any, episodes: int = 100, seed: int = 0, explore: 
 
 
 def _fused(agent: Agent, env: Env, episodes: int, seed: Any, explore: bool) -> Iterator[Batch]:
-    count = min(episodes, MOST_AT_ONCE)
+    count = min(episodes, fused.MOST_AT_ONCE)
     obs, action = (memory.size_of(spaces.example(space)) for space in env._spaces)
     memory.require(
         3 * count * env.max_steps * (2 * obs + action + 11),
         f"Recording {count:,} episodes of up to {env.max_steps:,} steps",
         "Record fewer at a time, or lower the env's max_steps.",
     )
-    group_keys = keys.split(keys.stream(seed, "evaluate"), -(-episodes // count))
-    for group, key in enumerate(group_keys):
+    for group, key in enumerate(fused.group_keys(seed, episodes)):
         arguments = (agent._pure(), agent._params(), env._pure(), key)
         batch = _run_episodes(*arguments, count, explore, True).batch._replace(extras=None)
-        yield hosted.take(jax.device_get(batch), np.s_[:, : episodes - group * count])
+        yield take(jax.device_get(batch), np.s_[:, : episodes - group * count])
 
 
 def _hosted(agent: Agent, pool: Pool, episodes: int, seed: Any, explore: bool) -> Iterator[Batch]:
-    params, session = agent._params(), hosted.Session(agent._pure(), pool, (seed, 2), explore)
-    seeds = session.draw_seeds(episodes)
-    for first in range(0, episodes, pool.size):
-        session.reset(params, seeds[first : first + pool.size])
-        yield hosted.stack([row._replace(extras=None) for row in session.finish_episodes(params)])
+    for _, steps in hosted.episode_groups(agent, pool, episodes, seed, explore):
+        yield stack([row._replace(extras=None) for row in steps])
 
 
 def _without_padding(batch: Batch) -> tuple[Trajectory, np.ndarray]:
     """The real steps of an episode in each column, one episode after another, and their lengths."""
     column, row = np.nonzero(batch.valid.T)
-    steps = hosted.take(Trajectory(*batch[: len(Trajectory._fields)]), (row, column))
+    steps = take(Trajectory(*batch[: len(Trajectory._fields)]), (row, column))
     return steps, np.bincount(column)
 
 
@@ -134,4 +131,4 @@ class Recorder:
         """The steps so far."""
         if not self._steps:
             raise ValueError("This Recorder holds no steps. Call add() after each env.step().")
-        return Log(*hosted.stack(self._steps), episode=self._episodes)
+        return Log(*stack(self._steps), episode=self._episodes)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from deluca_lite.core.rows import take
 from deluca_lite.ope import fitting
 from deluca_lite.ope.fitting import Limits, Transitions
-from deluca_lite.ope.log import take
 from deluca_lite.ope.target import padded
 
 

@@ -9,9 +9,10 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from deluca_lite.core import spaces
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.rows import take
 from deluca_lite.core.settings import Fraction, rule_for
 from deluca_lite.core.tracing import PyTree, float_dtype, same_structure
-from deluca_lite.ope.log import Log, take
+from deluca_lite.ope.log import Log
 
 Policy = Agent | Callable[[Any], Any]
 
@@ -165,8 +166,7 @@ def _fitted(log: Log, field: str, space: Any) -> PyTree:
             raise origin.error(0, field, problem)
         leaf = leaf.reshape(-1, *part.shape)
         if isinstance(part, Discrete | MultiDiscrete):
-            end = part.start + (part.n if isinstance(part, Discrete) else part.nvec)
-            inside = (leaf >= part.start) & (leaf < end) & (leaf % 1 == 0)
+            inside = spaces.within(part, leaf) & (leaf % 1 == 0)
             origin.require(inside, leaf, field, f"a value in {part}")
             return leaf.astype(np.int64, copy=False)
         return leaf

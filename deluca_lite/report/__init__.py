@@ -7,7 +7,7 @@ from deluca_lite.report.plots_returns import plot_returns
 from deluca_lite.report.plots_sweep import plot_sweep
 from deluca_lite.report.results import Results, read_returns, write_returns
 from deluca_lite.report.statistics import (
-    Estimate,
+    Statistic,
     interquartile_mean,
     mean,
     median,
@@ -15,13 +15,12 @@ from deluca_lite.report.statistics import (
     steps_to_threshold,
 )
 from deluca_lite.report.table import Entry, format_table, write_summary
-from deluca_lite.report.text import printable
 
 __all__ = [
     "Curve",
     "Entry",
-    "Estimate",
     "Results",
+    "Statistic",
     "format_table",
     "interquartile_mean",
     "mean",
@@ -30,7 +29,6 @@ __all__ = [
     "plot_regret",
     "plot_returns",
     "plot_sweep",
-    "printable",
     "probability_of_improvement",
     "read_returns",
     "steps_to_threshold",

@@ -24,24 +24,24 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Statistic:
     """A figure and its 95% percentile-bootstrap interval, which is None with too few seeds."""
 
     value: float
     interval: tuple[float, float] | None
 
 
-def mean(scores: ArrayLike, *, seed: int = 0) -> Estimate:
+def mean(scores: ArrayLike, *, seed: int = 0) -> Statistic:
     """The mean of one score for each training seed. `seed` fixes the resampling."""
     return _estimate(lambda rows: rows.mean(axis=-1), scores, seed)
 
 
-def median(scores: ArrayLike, *, seed: int = 0) -> Estimate:
+def median(scores: ArrayLike, *, seed: int = 0) -> Statistic:
     """The median of one score for each training seed. `seed` fixes the resampling."""
     return _estimate(lambda rows: np.median(rows, axis=-1), scores, seed)
 
 
-def interquartile_mean(scores: ArrayLike, *, seed: int = 0) -> Estimate:
+def interquartile_mean(scores: ArrayLike, *, seed: int = 0) -> Statistic:
     """The mean of n scores without the ⌊n/4⌋ lowest and highest. `seed` fixes the resampling."""
 
     def middle_mean(rows: Floats) -> Floats:
@@ -51,16 +51,16 @@ def interquartile_mean(scores: ArrayLike, *, seed: int = 0) -> Estimate:
     return _estimate(middle_mean, scores, seed)
 
 
-def probability_of_improvement(scores: ArrayLike, other: ArrayLike, *, seed: int = 0) -> Estimate:
+def probability_of_improvement(scores: ArrayLike, other: ArrayLike, *, seed: int = 0) -> Statistic:
     """P(X > Y) + P(X = Y) / 2 for X from `scores` and Y from `other`, each resampled by itself."""
     x, y = _ranked(scores), _ranked(other)
     wins = (x[:, None] > y) + 0.5 * (x[:, None] == y)
     if min(len(x), len(y)) < MIN_SEEDS:
-        return Estimate(float(wins.mean()), None)
+        return Statistic(float(wins.mean()), None)
     rng = np.random.default_rng(seed)
     x_weights, y_weights = (_weights(rng, len(side), _RESAMPLES) for side in (x, y))
     resampled = np.clip(np.sum(x_weights @ wins * y_weights, axis=1), 0, 1)
-    return Estimate(float(wins.mean()), _interval(resampled))
+    return Statistic(float(wins.mean()), _interval(resampled))
 
 
 def steps_to_threshold(
@@ -104,18 +104,18 @@ def _weights(rng: np.random.Generator, count: int, resamples: int) -> Floats:
     return rng.multinomial(count, np.full(count, 1 / count), size=resamples) / count
 
 
-def _estimate(statistic: Callable[[Floats], Floats], scores: ArrayLike, seed: int) -> Estimate:
+def _estimate(statistic: Callable[[Floats], Floats], scores: ArrayLike, seed: int) -> Statistic:
     values = np.sort(_ranked(scores))  # The interval then does not depend on the seeds' order.
     value = float(statistic(values))
     if len(values) < MIN_SEEDS:
-        return Estimate(value, None)
+        return Statistic(value, None)
     rng = np.random.default_rng(seed)
     block = max(1, _DRAWS_AT_ONCE // len(values))
     resampled = [
         statistic(rng.choice(values, (min(block, _RESAMPLES - done), len(values))))
         for done in range(0, _RESAMPLES, block)
     ]
-    return Estimate(value, _interval(np.concatenate(resampled)))
+    return Statistic(value, _interval(np.concatenate(resampled)))
 
 
 def _interval(resampled: Floats) -> tuple[float, float]:

@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 from deluca_lite.core.files import PathLike, write_atomically
 from deluca_lite.report import statistics
 from deluca_lite.report.curve import Curve
-from deluca_lite.report.statistics import MIN_SEEDS, THRESHOLD_WINDOW, Estimate
-from deluca_lite.report.text import csv_bytes, markdown_text, printable, to_cell
-
-__all__ = ["Entry", "format_table", "printable", "write_summary"]
+from deluca_lite.report.statistics import MIN_SEEDS, THRESHOLD_WINDOW, Statistic
+from deluca_lite.report.text import csv_bytes, markdown_text, to_cell
 
 FORMAT_VERSION = 1
 _HEADER = ("format_version", "label", "statistic", "seed", "versus", "value", "low", "high", "note")
@@ -115,7 +113,7 @@ def _pairs(entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
     return [(ranked[0], other) for other in ranked[1:]]
 
 
-def _score_cell(estimate: Estimate) -> str:
+def _score_cell(estimate: Statistic) -> str:
     if not math.isfinite(estimate.value):
         return "diverged"
     size = max(abs(x) for x in (estimate.value, *(estimate.interval or ())) if math.isfinite(x))
@@ -127,7 +125,7 @@ def _score_cell(estimate: Estimate) -> str:
     return _with_interval(estimate, f".{decimals}f")
 
 
-def _with_interval(estimate: Estimate, style: str) -> str:
+def _with_interval(estimate: Statistic, style: str) -> str:
     if estimate.interval is None:
         return f"{estimate.value:{style}}"
     low, high = estimate.interval
@@ -187,7 +185,7 @@ def _failure_notes(entries: Sequence[Entry]) -> Iterator[str]:
         if not finished.all():
             note = f"Diverged: {np.sum(~finished)} of {len(finished)} seeds of {name}, ranked last."
             if finished.any():
-                rest = Estimate(float(entry.scores[finished].mean()), None)
+                rest = Statistic(float(entry.scores[finished].mean()), None)
                 note += f" The rest average {_score_cell(rest)}."
             yield note
         seeds_by_message: dict[str, list[str]] = {}
@@ -201,13 +199,13 @@ def _failure_notes(entries: Sequence[Entry]) -> Iterator[str]:
 def _row(
     entry: Entry,
     statistic: str,
-    figure: Estimate | float,
+    figure: Statistic | float,
     seed: int | None = None,
     versus: str = "",
     note: str = "",
 ) -> tuple[object, ...]:
-    estimate = figure if isinstance(figure, Estimate) else Estimate(figure, None)
-    if isinstance(figure, Estimate):
+    estimate = figure if isinstance(figure, Statistic) else Statistic(figure, None)
+    if isinstance(figure, Statistic):
         if not all(map(math.isfinite, (figure.value, *(figure.interval or ())))):
             note = "undefined where empty: seeds diverged"
         elif figure.interval is None:

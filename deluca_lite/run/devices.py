@@ -13,7 +13,7 @@ from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import EAGER, PyTree, current_trace
 
 _AXIS = "work"
-_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=524288"
+SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=524288"
 # With less than this for each, handing the work to several devices costs more than it saves.
 _FEWEST_ENVS, _FEWEST_STEPS = 8, 2**14
 
@@ -38,7 +38,7 @@ def use_all_cores(count: int | None = None) -> None:
     # No option of a single compilation reaches this setting, so only the whole process can have it.
     flags = os.environ.get("XLA_FLAGS", "")
     if jax.__version_info__ < (0, 11) and "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS}".strip()
+        os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOPS}".strip()
 
 
 def available_cores() -> int:

@@ -16,7 +16,6 @@ from deluca_lite.run import fused, hosted, seated
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.setting_up import check_fit, open_env
 
-MOST_AT_ONCE = 1024
 GYMNASIUM_COPIES = 16
 
 
@@ -53,8 +52,7 @@ def evaluate(
         if isinstance(source, Env):
             arguments = (agent._pure(), agent._params(), source._pure(), seed)
             if seated.is_seated(agent, source):
-                at_once = min(episodes, MOST_AT_ONCE)
-                played = seated.play_episodes(*arguments, episodes, explore, at_once)
+                played = seated.play_episodes(*arguments, episodes, explore)
                 returns, lengths, each = jax.device_get(played)
                 total = checked_evaluation(agent, returns, lengths)
                 return dataclasses.replace(total, player_returns=each.astype(np.float64))
@@ -80,11 +78,10 @@ def run_fused(
     agent: Any, params: PyTree, env: Env, seed: Any, episodes: int, explore: bool
 ) -> tuple[jax.Array, jax.Array]:
     def run_group(key: jax.Array) -> Any:
-        count = min(episodes, MOST_AT_ONCE)
+        count = min(episodes, fused.MOST_AT_ONCE)
         return fused.run_episodes(agent, params, env, key, count, explore, keep=False)[:2]
 
-    group_keys = keys.split(keys.stream(seed, "evaluate"), -(-episodes // MOST_AT_ONCE))
-    returns, lengths = jax.lax.map(run_group, group_keys)
+    returns, lengths = jax.lax.map(run_group, fused.group_keys(seed, episodes))
     return returns.ravel()[:episodes], lengths.ravel()[:episodes]
 
 
@@ -94,14 +91,9 @@ _run_fused = jax.jit(run_fused, static_argnums=(4, 5))
 def _run_hosted(
     agent: Agent, pool: Pool, episodes: int, seed: Any, explore: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    # Taking episodes as they come would favour short ones, so each group runs to its end.
-    params = agent._params()
-    session = hosted.Session(agent._pure(), pool, (seed, 2), explore)
-    seeds = session.draw_seeds(episodes)
-    endings = []
-    for first in range(0, episodes, pool.size):
-        session.reset(params, seeds[first : first + pool.size])
-        for _ in session.finish_episodes(params):
+    endings: list[hosted.Ending] = []
+    for session, steps in hosted.episode_groups(agent, pool, episodes, seed, explore):
+        for _ in steps:
             pass
-        endings += sorted(session.endings[first:])
+        endings += sorted(session.endings[len(endings) :])
     return np.array([e.earned for e in endings]), np.array([e.length for e in endings])

@@ -24,6 +24,9 @@ from deluca_lite.core.tracing import (
 from deluca_lite.core.trajectory import Batch
 from deluca_lite.run import devices
 
+MOST_AT_ONCE = 1024
+"""Episodes of an evaluation."""
+
 _BLOCK = 25
 """Episodes run in blocks of this many steps, until all have ended."""
 
@@ -189,6 +192,11 @@ def is_sound(rows: Batch) -> jax.Array:
     """For each step, whether it is free of NaN and infinity."""
     values = (rows.obs, rows.action, rows.reward, rows.next_obs)
     return all_finite(values, rows.reward.ndim) & ~jnp.isnan(rows.log_prob)
+
+
+def group_keys(seed: Any, episodes: int) -> jax.Array:
+    """A key for each group of an evaluation's episodes."""
+    return keys.split(keys.stream(seed, "evaluate"), math.ceil(episodes / MOST_AT_ONCE))
 
 
 def run_episodes(

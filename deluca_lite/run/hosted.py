@@ -59,18 +59,6 @@ def _first_memories(agent: Any, params: PyTree, size: int, own_params: bool) -> 
     return jax.vmap(first, (0 if own_params else None, 0))(params, jnp.arange(size))
 
 
-def stack(rows: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
-
-
-def concatenate(parts: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-
-
-def take(tree: PyTree, index: Any) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
 class Session:
     """An agent stepping a pool. `steps` counts the real steps, which stop at `budget`."""
 
@@ -144,3 +132,17 @@ class Session:
                     "env a time limit, as in gymnasium.make(id, max_episode_steps=1000)."
                 )
             yield self.step(params, restart=False)
+
+
+def episode_groups(
+    agent: Any, pool: Pool, episodes: int, seed: Any, explore: bool
+) -> Iterator[tuple[Session, Iterator[Batch]]]:
+    """An evaluation's steps, a pool full of episodes at a time.
+
+    Taking episodes as they come would favour short ones, so each group runs to its end.
+    """
+    params, session = agent._params(), Session(agent._pure(), pool, (seed, 2), explore)
+    seeds = session.draw_seeds(episodes)
+    for first in range(0, episodes, pool.size):
+        session.reset(params, seeds[first : first + pool.size])
+        yield session, session.finish_episodes(params)

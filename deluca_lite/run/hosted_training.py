@@ -9,10 +9,11 @@ import numpy as np
 
 from deluca_lite.core import keys, lifecycle
 from deluca_lite.core.buffers import fold_into_columns
+from deluca_lite.core.rows import concatenate, stack, take
 from deluca_lite.core.schedules import Episodes, Steps, Trials
 from deluca_lite.core.tracing import PyTree, all_finite, float_dtype
 from deluca_lite.core.trajectory import Batch, Outcomes
-from deluca_lite.run.hosted import Session, concatenate, stack, take
+from deluca_lite.run.hosted import Session
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.progress import Chunk, schedule_of
 

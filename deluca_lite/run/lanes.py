@@ -12,6 +12,7 @@ from deluca_lite import report
 from deluca_lite.core import keys, memory
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.errors import DivergenceError
+from deluca_lite.core.rows import take
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.run import cluster, devices, fused_training
 from deluca_lite.run.evaluate import checked_evaluation, run_fused
@@ -62,13 +63,13 @@ def run_lanes(
             carry, reports = _each(fused_training.run_chunk, mesh, (*models, carry, budgets))
             reports = cluster.fetch(reports)
             for lane in np.flatnonzero(spent < steps):
-                history[lane].append(fused_training.read_report(_lane(reports, lane), spent[lane]))
+                history[lane].append(fused_training.read_report(take(reports, lane), spent[lane]))
         params, learned = carry.params, cluster.fetch((carry.params, carry.learner))
-        agents = [agent._trained(*_lane(learned, lane)) for lane, agent in enumerate(agents)]
+        agents = [agent._trained(*take(learned, lane)) for lane, agent in enumerate(agents)]
     arguments = (models[0], params, models[1], seeds)
     evaluations = cluster.fetch(_each(run_fused, mesh, arguments, (episodes, False)))
     return [
-        (agent, _result(job, joined(history[lane]), *_lane(evaluations, lane)))
+        (agent, _result(job, joined(history[lane]), *take(evaluations, lane)))
         for lane, (job, agent) in enumerate(zip(jobs, agents, strict=True))
     ]
 
@@ -83,10 +84,6 @@ def _stack(*leaves: Any) -> Any:
         return jax.numpy.stack(leaves)
     array = np.stack(leaves)
     return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-
-
-def _lane(tree: PyTree, lane: Any) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[lane], tree)
 
 
 def _spent(chunks: list[Chunk], steps: int) -> int:

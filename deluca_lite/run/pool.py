@@ -13,7 +13,7 @@ from deluca_lite.core.tracing import PyTree, float_dtype
 from deluca_lite.envs.description import describe_env
 
 
-class Outcome(NamedTuple):
+class Stepped(NamedTuple):
     next_obs: PyTree
     """From before any reset."""
     reward: np.ndarray
@@ -36,7 +36,7 @@ class Pool:
         """Start an episode in the first `len(seeds)` envs. The others may be reset too."""
         raise NotImplementedError
 
-    def step(self, actions: PyTree, active: np.ndarray, restart: bool) -> Outcome:
+    def step(self, actions: PyTree, active: np.ndarray, restart: bool) -> Stepped:
         """Step the `active` envs. Unless `restart`, one that ends stays idle until `reset`."""
         raise NotImplementedError
 
@@ -62,7 +62,7 @@ class ListPool(Pool):
         self._last = firsts + firsts[:1] * (self.size - len(firsts))
         self.obs = self._stack(self._last)
 
-    def step(self, actions: PyTree, active: np.ndarray, restart: bool) -> Outcome:
+    def step(self, actions: PyTree, active: np.ndarray, restart: bool) -> Stepped:
         reward = np.zeros(self.size, float_dtype())
         terminated, truncated = np.zeros((2, self.size), bool)
         space = self.description.action_space
@@ -75,7 +75,7 @@ class ListPool(Pool):
             for i in np.flatnonzero(done).tolist():
                 self._last[i] = self._envs[i].reset()[0]
             self.obs = self._stack(self._last)
-        return Outcome(next_obs, reward, terminated, truncated, active)
+        return Stepped(next_obs, reward, terminated, truncated, active)
 
 
 class VectorPool(Pool):
@@ -94,7 +94,7 @@ class VectorPool(Pool):
         self.obs = self._to_jax(self._env.reset(seed=seed)[0])
         self._resetting = np.zeros(self.size, bool)
 
-    def step(self, actions: PyTree, active: np.ndarray, restart: bool) -> Outcome:
+    def step(self, actions: PyTree, active: np.ndarray, restart: bool) -> Stepped:
         def to_env(part: Any, action: np.ndarray) -> np.ndarray:
             return action.astype(part.dtype).reshape(self.size, *part.shape)
 
@@ -111,4 +111,4 @@ class VectorPool(Pool):
             next_obs = self._stack([final if ended else row for final, ended, row in finals])
         elif done.any():
             self.obs = self._to_jax(self._env.reset(options={"reset_mask": done})[0])
-        return Outcome(next_obs, np.array(reward, float_dtype()), terminated, truncated, real)
+        return Stepped(next_obs, np.array(reward, float_dtype()), terminated, truncated, real)

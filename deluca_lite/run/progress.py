@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deluca_lite.core.schedules import Schedule, Steps
-from deluca_lite.report import printable
+from deluca_lite.report.text import printable
 
 CHUNK_STEPS = 32_768
 """About the most steps between two reports."""

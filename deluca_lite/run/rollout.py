@@ -11,6 +11,7 @@ from deluca_lite.core import keys, memory, spaces
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
+from deluca_lite.core.rows import stack, take
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import PyTree, is_concrete
 from deluca_lite.core.trajectory import Batch, Trajectory
@@ -78,9 +79,9 @@ def _hosted(agent: Agent, pool: Pool, length: int, seed: Any, explore: bool) -> 
         taken += rows[-1].valid
         if session.failed_at is not None:
             _raise(agent, session.failed_at)
-    steps = hosted.stack(rows)
+    steps = stack(rows)
     real_first = np.argsort(~steps.valid, axis=0, kind="stable")[:length]
-    return jax.device_put(_trajectory(hosted.take(steps, (real_first, np.arange(pool.size)))))
+    return jax.device_put(_trajectory(take(steps, (real_first, np.arange(pool.size)))))
 
 
 def _trajectory(rows: Batch) -> Trajectory:

@@ -1,7 +1,6 @@
 """Running a comparison's jobs: in batches on our envs, one by one on Gymnasium's."""
 
 import itertools
-import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,15 @@ from deluca_lite import report
 from deluca_lite.core import keys, memory
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
-from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.settings import whole_number
 from deluca_lite.run import cluster, lanes
-from deluca_lite.run.evaluate import evaluate
 from deluca_lite.run.jobs import Job, Result, Shelf, decode, encode, stopwatch
 from deluca_lite.run.progress import progress_bar
 from deluca_lite.run.seated import is_seated
-from deluca_lite.run.seated_jobs import run_pair
 from deluca_lite.run.setting_up import check_fit, described, open_env
-from deluca_lite.run.train import check_episode_length, train
+from deluca_lite.run.singly import run_hosted, run_pair
+from deluca_lite.run.train import check_episode_length
 
 Show = Callable[[float], None]
 _BYTES_A_JOB = 20_000
@@ -67,8 +64,7 @@ def run_contenders(
                 bar(len(results) + done, label)
 
             show(0)
-            run = _run_hosted if width is None else _run_fused
-            for job, agent, result in run(batch, width, steps, episodes, show):
+            for job, agent, result in _run_batch(batch, width, steps, episodes, show):
                 results[job.label, job.seed] = result
                 if shelf:
                     shelf.save(job, agent, result)
@@ -119,34 +115,17 @@ def _batches(jobs: list[Job]) -> Iterator[tuple[list[Job], int | None]]:
             yield group[first : first + size], width
 
 
-def _run_fused(
-    jobs: list[Job], width: Any, steps: int, episodes: int, show: Show
+def _run_batch(
+    jobs: list[Job], width: int | None, steps: int, episodes: int, show: Show
 ) -> Iterator[tuple[Job, Agent, Result]]:
     with stopwatch() as times:
-        finished = lanes.run_lanes(jobs, width, steps, episodes, show)
+        if width is None:
+            finished = [run_hosted(job, steps, episodes, show) for job in jobs]
+        else:
+            finished = lanes.run_lanes(jobs, width, steps, episodes, show)
     shares: Any = {name: seconds / len(jobs) for name, seconds in times.items()}
     for job, (agent, result) in zip(jobs, finished, strict=True):
         yield job, agent, result._replace(**shares)
-
-
-def _run_hosted(
-    jobs: list[Job], width: Any, steps: int, episodes: int, show: Show
-) -> Iterator[tuple[Job, Agent, Result]]:
-    (job,) = jobs
-    agent, curve = job.first_agent(), report.Curve([], [], [], job.label, job.seed)  # type: ignore[arg-type]
-    with stopwatch() as times:
-        try:
-            if agent.learns:
-                report_steps = lambda run: show(run.steps / steps)  # noqa: E731
-                run = train(agent, job.env, steps, job.seed, callback=report_steps, progress=False)
-                if run.interrupted:
-                    raise KeyboardInterrupt
-                agent, curve = run.agent, run.curve(job.label)
-            result = Result(evaluate(agent, job.env, episodes, job.seed).mean, curve)
-        except DivergenceError as error:
-            curve = error.run.curve(job.label) if error.run else curve
-            result = Result(math.nan, curve, str(error))
-    yield job, agent, result._replace(**times)  # type: ignore[arg-type]
 
 
 def _entry(label: str, learns: bool, results: Mapping[int, Result]) -> report.Entry:

@@ -81,17 +81,18 @@ def _run_chunk(pair: Any, game: Any, carry: Carry, budget: Budget) -> tuple[Carr
     return carry, report
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@functools.partial(jax.jit, static_argnums=(4, 5))
 def play_episodes(
-    pair: Any, params: PyTree, game: Any, seed: Any, episodes: int, explore: bool, at_once: int
+    pair: Any, params: PyTree, game: Any, seed: Any, episodes: int, explore: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each episode's total return, its length, and each player's return."""
 
     def play(key: jax.Array) -> Any:
-        done = fused.run_episodes(pair, params, game, key, at_once, explore, keep=True)
+        count = min(episodes, fused.MOST_AT_ONCE)
+        done = fused.run_episodes(pair, params, game, key, count, explore, keep=True)
         return done.returns, done.lengths, _by_player(done)
 
-    groups = keys.split(keys.stream(seed, "evaluate"), -(-episodes // at_once))
+    groups = fused.group_keys(seed, episodes)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:episodes], jax.lax.map(play, groups))
 
 

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from deluca_lite.report import Curve, Entry, format_table, printable, write_summary
+from deluca_lite.report import Curve, Entry, format_table, write_summary
+from deluca_lite.report.text import printable
 
 
 def solved_at(step, seed):

@@ -13,7 +13,6 @@ from deluca_lite import rl
 from deluca_lite.agents.learning.lesson import Lesson, Shapeable
 from deluca_lite.core import small, spaces
 from deluca_lite.core.agent import Agent
-from deluca_lite.core.errors import MismatchError
 from deluca_lite.core.optimizers import make_optimizer
 from deluca_lite.core.schedules import Episodes
 from deluca_lite.core.settings import Count, Fraction, NonNegative
@@ -82,7 +81,7 @@ class Deep(Shapeable, Agent):
         self.shaping = shaping
 
     def setup(self) -> None:
-        _check_actions(self.action_space)
+        spaces.require_finite_set("Deep", self.action_space)
         self._check_shaping()
         if self.observation_space is None:
             self.observation_space = Box(-np.inf, np.inf, (self.env_state_size,))
@@ -94,7 +93,7 @@ class Deep(Shapeable, Agent):
 
     @classmethod
     def check_env(cls, env: Any) -> None:
-        _check_actions(env.action_space)
+        spaces.require_finite_set("Deep", env.action_space)
 
     @classmethod
     def from_env(cls, env: Any, **settings: Any) -> Self:
@@ -245,13 +244,6 @@ class Deep(Shapeable, Agent):
 
     def _optimizer(self) -> Any:
         return make_optimizer(self.optimizer, self.learning_rate)
-
-
-def _check_actions(space: Any) -> None:
-    if not spaces.is_finite_set(space):
-        raise MismatchError(
-            f"Deep needs a Discrete action space or a list of action values, but got {space}."
-        )
 
 
 def _subtract_baseline(

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from deluca_lite import rl
 from deluca_lite.agents.learning.neural import NeuralAgent, check_architecture
 from deluca_lite.core import small, spaces
-from deluca_lite.core.errors import MismatchError
 from deluca_lite.core.settings import Count, Fraction, NonNegative, Positive
 from deluca_lite.core.tracing import PyTree, float_dtype, select
 from deluca_lite.core.trajectory import Batch, Decision
@@ -88,7 +87,7 @@ class DQN(NeuralAgent):
 
     def setup(self) -> None:
         super().setup()
-        _check_actions(self.action_space)
+        spaces.require_finite_set("DQN", self.action_space)
         check_architecture("DQN's network", self.network)
         if isinstance(self.network, Dueling) and self.network.quantiles != self.quantiles:
             raise ValueError(
@@ -103,7 +102,7 @@ class DQN(NeuralAgent):
 
     @classmethod
     def check_env(cls, env: Any) -> None:
-        _check_actions(env.action_space)
+        spaces.require_finite_set("DQN", env.action_space)
 
     def q_values(self, obs: Any) -> jax.Array:
         """The value of each action, `[..., actions]`, for one observation or a batch."""
@@ -227,10 +226,3 @@ class DQN(NeuralAgent):
     def _quantiles(self, network: PyTree, features: jax.Array) -> jax.Array:
         outputs = self._network().apply(network, features)
         return outputs.reshape(self.quantiles or 1, int(self.action_space.n))
-
-
-def _check_actions(space: Any) -> None:
-    if not spaces.is_finite_set(space):
-        raise MismatchError(
-            f"DQN needs a Discrete action space or a list of action values, but got {space}."
-        )

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
 from deluca_lite.core import spaces
 from deluca_lite.core.agent import Agent
@@ -54,26 +53,17 @@ class RandomAgent(Agent):
         return functools.reduce(operator.add, jax.tree.leaves(terms))
 
 
-def _bounds(part: Any) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(part, Discrete | MultiDiscrete):
-        count = part.n if isinstance(part, Discrete) else part.nvec
-        return np.asarray(part.start), np.asarray(part.start + count - 1)
-    if isinstance(part, MultiBinary):
-        return np.zeros(part.shape, int), np.ones(part.shape, int)
-    return part.low, part.high
-
-
 def _nearest_to_zero(part: Any) -> np.ndarray:
     if isinstance(part, spaces.Choices):
         return part.values[np.square(part.values).reshape(part.n, -1).sum(axis=1).argmin()]
-    return np.clip(np.zeros(part.shape, int), *_bounds(part))
+    return np.clip(np.zeros(part.shape, int), *spaces.bounds(part))
 
 
 def _draw(part: Any, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     if isinstance(part, spaces.Choices):
         return spaces.action_at(part, jax.random.randint(key, shape, 0, part.n))
     shape = (*shape, *part.shape)
-    low, high = (jnp.broadcast_to(bound, shape) for bound in _bounds(part))
+    low, high = (jnp.broadcast_to(bound, shape) for bound in spaces.bounds(part))
     if not spaces.is_continuous(part):
         return jax.random.randint(key, shape, low, high.astype(jnp.int32) + 1, jnp.int32)
     uniform = jax.random.uniform(key, shape, minval=1e-7)
@@ -90,8 +80,8 @@ def _draw(part: Any, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 def _log_density(part: Any, action: jax.Array) -> jax.Array:
     if isinstance(part, spaces.Choices):
         return jnp.log(spaces.matches(part, action).mean(dtype=float_dtype()))
-    low, high = _bounds(part)
-    inside = ((action >= low) & (action <= high)).all()
+    low, high = spaces.bounds(part)
+    inside = spaces.within(part, action).all()
     if not spaces.is_continuous(part):
         return jnp.where(inside, -np.log(high - low + 1.0).sum(), -jnp.inf)
     below, above = np.isfinite(low), np.isfinite(high)

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 
 from deluca_lite.core import spaces
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.env import step_seconds
 from deluca_lite.core.errors import MismatchError
 from deluca_lite.core.settings import Floats, NonNegative, Positive, whole_number
 from deluca_lite.core.tracing import PyTree, float_dtype, is_concrete
@@ -120,8 +121,8 @@ class PID(_Feedback):
 
     @classmethod
     def from_env(cls, env: Any, **settings: Any) -> Self:
-        dt = next((t for name in ("dt", "tau") if (t := getattr(env, name, None)) is not None), 1.0)
-        return super().from_env(env, **{"dt": dt} | settings)
+        dt = step_seconds(env)
+        return super().from_env(env, **{"dt": 1.0 if dt is None else dt} | settings)
 
     def init_memory(self, params: PyTree) -> _PIDMemory:
         zeros = jnp.zeros(len(self.index))
