@@ -68,10 +68,15 @@ def make_agent(name: str, env: Any, seed: int = 0, **settings: Any) -> Any:
             `agent` is what to search: an agent, a name, or `{"name": "pid", "kp": 2.0}`. For
             "pair", `first` and `second` are given in the same ways, and default to "deep".
     """
-    cls = _agent_class(name)
+    _agent_class(name)
     described = describe_env(make_env(env) if isinstance(env, str) else env)
-    if name in AGENTS:
-        settings = {**AGENTS[name].settings, **with_preset(name, described.id, settings)}
+    return build_agent(name, described, with_preset(name, described.id, settings) | {"seed": seed})
+
+
+def build_agent(name: str, described: Described, settings: dict[str, Any]) -> Any:
+    """`make_agent` without the preset. `settings` holds the seed."""
+    cls, seed = _agent_class(name), settings["seed"]
+    settings = {**(AGENTS[name].settings if name in AGENTS else {}), **settings}
     if issubclass(cls, agents.ZeroOrder):
         settings["agent"] = _controller(settings.get("agent", {}), described, seed)
     if issubclass(cls, agents.Pair) and isinstance(described, envs.Game):
@@ -81,7 +86,7 @@ def make_agent(name: str, env: Any, seed: int = 0, **settings: Any) -> Any:
     try:
         if "action_space" not in settings:
             cls.check_env(described)
-        return cls.from_env(described, seed=seed, **settings)
+        return cls.from_env(described, **settings)
     except MismatchError as error:
         raise mismatch(str(error), described) from None
 
@@ -146,6 +151,7 @@ def load(path: PathLike, like: Agent | None = None) -> Any:
     """The agent that `agent.save(path)` or `train` wrote, exactly as it stood.
 
     Args:
+        path: The file, or the output folder of `deluca-lite train`.
         like: For a class, network or optimiser of your own: an agent built as the saved one was.
             It is left unchanged.
     """

@@ -7,6 +7,7 @@ import typer
 
 import deluca_lite as dl
 from deluca_lite.cli import saved_run, terminal
+from deluca_lite.core.checkpoint import Checkpoint
 from deluca_lite.envs.description import env_name
 from deluca_lite.run.setting_up import describe_source
 
@@ -28,7 +29,7 @@ def evaluate(
     if log is None:
         evaluation = dl.evaluate(agent, source, episodes, seed, explore)
     else:
-        if log.resolve() == saved_run.open_checkpoint(checkpoint).path.resolve():
+        if log.resolve() == Checkpoint(checkpoint).path.resolve():
             raise ValueError(f"--log names the checkpoint {log}; expected another file.")
         steps = dl.ope.record(agent, source, episodes, seed, explore)
         steps.save(log)

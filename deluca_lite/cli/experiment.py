@@ -43,6 +43,8 @@ class Experiment:
     constants: dict[str, Any] = dataclasses.field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     grid: dict[str, Any] = dataclasses.field(default_factory=dict)
+    recorded: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    """Each env and label that a run saved, with its preset written in. No later one is added."""
 
     def read(self, path: Path) -> None:
         table = toml_text.read_file(path)
@@ -67,6 +69,8 @@ class Experiment:
                 "[settings], and an env's under [constants]."
             )
         self.change(**{key: table.get(key) for key in _KEYS[self.command]})
+        if "versions" in table:
+            self.recorded = [(self.env, label) for label in self.agents]
 
     def change(self, **values: Any) -> None:
         """Take the values that are not None, by their keys in the file."""
@@ -108,8 +112,9 @@ class Experiment:
             self._override(*split_pair(override, "--set"))
         env_id = describe_source(self.env_source()).id
         for label in self.agents:
-            given = self.settings.get(label, {})
-            self.settings[label] = registry.with_preset(self.name_of(label), env_id, given)
+            given = self.settings.setdefault(label, {})
+            if (self.env, label) not in self.recorded:
+                self.settings[label] = registry.with_preset(self.name_of(label), env_id, given)
 
     def _override(self, key: str, text: str) -> None:
         value, (first, _, rest) = toml_text.parse_value(text), key.partition(".")
@@ -133,7 +138,8 @@ class Experiment:
             self.change(**{key: value})
         else:
             known = [name for names in (*accepted.values(), constants) for name in names]
-            raise ValueError(unknown("setting", key, [*known, "steps"]))
+            inside = f" For the controller inside a search, write agent.{key}." * ("agent" in known)
+            raise ValueError(unknown("setting", key, [*known, "steps"]) + inside)
 
     def name_of(self, label: str) -> str:
         return self.settings.get(label, {}).get("name", label)
@@ -148,7 +154,9 @@ class Experiment:
         with open_env(self.env_source(), 1) as source:
             for label in self.agents:
                 settings: dict[str, Any] = {"seed": self.seed, "name": label} | self.settings[label]
-                made[label] = registry.make_agent(env=described(source), **settings)
+                made[label] = registry.build_agent(
+                    settings.pop("name"), described(source), settings
+                )
                 check_fit(made[label], source)
                 check_episode_length(made[label], described(source))
         return made

@@ -9,11 +9,12 @@ from typing import Any
 from deluca_lite import Comparison, report
 from deluca_lite.cli.experiment import Experiment
 from deluca_lite.cli.terminal import say
+from deluca_lite.core.checkpoint import NAME_IN_FOLDER
 from deluca_lite.core.files import write_atomically
 
 SETTINGS, RETURNS, PLOT = "settings.toml", "returns.csv", "returns.png"
 SUMMARY, TABLE, SWEEP_PLOT = "summary.csv", "summary.txt", "sweep.png"
-CHECKPOINT, CHECKPOINTS, TENSORBOARD = "checkpoint.safetensors", "checkpoints", "tensorboard"
+CHECKPOINT, CHECKPOINTS, TENSORBOARD = NAME_IN_FOLDER, "checkpoints", "tensorboard"
 _OURS = (RETURNS, PLOT, SUMMARY, TABLE, SWEEP_PLOT, CHECKPOINT, CHECKPOINTS, TENSORBOARD, SETTINGS)
 
 
@@ -59,11 +60,11 @@ def claim(out: Path | None, experiment: Experiment, resume: bool, overwrite: boo
     return folder
 
 
-def write_results(folder: Path, result: Comparison) -> None:
+def write_results(folder: Path, result: Comparison, smooth: int | None = None) -> None:
     report.write_returns(folder / RETURNS, result.curves)
     report.write_summary(folder / SUMMARY, result.entries, result.threshold)
     write_atomically(folder / TABLE, f"{result}\n".encode(errors="backslashreplace"))
-    Comparison.plot(result, folder / PLOT)
+    Comparison.plot(result, folder / PLOT, smooth=smooth)
 
 
 def _new_folder(experiment: Experiment) -> Path:

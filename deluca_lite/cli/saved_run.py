@@ -8,7 +8,7 @@ import typer
 
 from deluca_lite import registry
 from deluca_lite.catalog import ENVS
-from deluca_lite.cli import output, toml_text
+from deluca_lite.cli import toml_text
 from deluca_lite.cli.experiment import split_pair
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.checkpoint import Checkpoint
@@ -31,10 +31,6 @@ AgentClass = Annotated[
 ]
 
 
-def open_checkpoint(path: Path) -> Checkpoint:
-    return Checkpoint(path / output.CHECKPOINT if path.is_dir() else path)
-
-
 def saved_agent(file: Checkpoint, class_paths: list[str] | None) -> Agent:
     """Only the command line, never the file, says which of the user's files to import."""
     own = [registry.class_from_file(path, object) for path in class_paths or ()]
@@ -45,7 +41,7 @@ def open_run(
     path: Path, env: str | None, overrides: list[str] | None, class_paths: list[str] | None
 ) -> tuple[Agent, Any]:
     """The agent, and a factory of the env to run it on."""
-    file = open_checkpoint(path)
+    file = Checkpoint(path)
     pairs = (split_pair(item, "--set") for item in overrides or ())
     constants = {key.removeprefix("env."): toml_text.parse_value(text) for key, text in pairs}
     make = functools.partial(registry.make_env, env) if env else _saved_env(file)

@@ -13,6 +13,7 @@ from deluca_lite.cli.terminal import say
 from deluca_lite.report.tensorboard import TensorBoardLog
 from deluca_lite.run.jobs import stopwatch
 from deluca_lite.run.setting_up import describe_source
+from deluca_lite.run.train import generation_window
 
 
 def train(
@@ -82,7 +83,8 @@ def train(
         dl.report.Entry(curve.label, np.array([mean]), [curve], *spent)
         for curve, mean in zip(run.curves(label), means, strict=True)
     ]
-    output.write_results(folder, dl.Comparison(entries, run.env_name, described.reward_threshold))
+    result = dl.Comparison(entries, run.env_name, described.reward_threshold)
+    output.write_results(folder, result, generation_window(run))
     say(f"{label} on {run.env_name}: {run.steps:,} steps, {len(run.returns):,} episodes.")
     say(f"Evaluation: {terminal.describe(evaluation)}")
     if isinstance(run.agent, dl.agents.ZeroOrder) and run.agent.agent.param_names:

@@ -25,6 +25,7 @@ from deluca_lite.core.space_json import space_from_json, space_to_json
 from deluca_lite.core.tracing import PyTree, is_concrete
 
 FORMAT_VERSION = 1
+NAME_IN_FOLDER = "checkpoint.safetensors"
 _HEADER = "deluca_lite"
 
 
@@ -86,10 +87,10 @@ def _named_leaves(tree: PyTree) -> dict[str, Any]:
 
 
 class Checkpoint:
-    """An open checkpoint file."""
+    """An open checkpoint, from its file or from the folder that the train command wrote."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = Path(path, NAME_IN_FOLDER) if Path(path).is_dir() else Path(path)
         if not self.path.is_file():
             raise FileNotFoundError(f"There is no checkpoint file at {self.path}.")
         try:

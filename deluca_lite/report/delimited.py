@@ -315,4 +315,6 @@ def _not_a_number(cell: str, name: str) -> str:
         return "the cell is empty; expected a number. Fill it in, or remove the row."
     if name and column_name(cell) == name:
         return "the header is repeated. Keep each table in a file of its own."
+    if cell.strip().endswith("%") or cell.strip().casefold() in ("true", "false"):
+        return f"got {cell[:80]!r}; expected a number. Format the column as plain numbers."
     return f"got {cell[:80]!r}; expected a number. Correct it, or remove the row."

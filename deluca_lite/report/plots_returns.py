@@ -73,12 +73,15 @@ def plot_returns(
     drawn = {sum(bool(np.isfinite(c.returns).any()) for c in group) for group in groups.values()}
     notes = _band_notes(drawn) + notes
 
-    for index, (label, value) in enumerate((references or {}).items(), len(groups)):
+    levels: dict[float, list[str]] = {}  # Equal lines would hide one another, so they share one.
+    for label, value in (references or {}).items():
         if np.isfinite(value):
-            style = figures.line_style(index)
-            items.append((ax.axhline(value, linewidth=1.4, zorder=1.8, **style), label))
+            levels.setdefault(float(value), []).append(label)
         else:
             notes.append(f"{label}: diverged, so it has no line.")
+    for index, (value, labels) in enumerate(levels.items(), len(groups)):
+        line = ax.axhline(value, linewidth=1.4, zorder=1.8, **figures.line_style(index))
+        items.append((line, " = ".join(map(str, labels))))
     if threshold is not None:
         level = ax.axhline(threshold, color="#999999", linewidth=0.8, zorder=1.7)
         items.append((level, f"threshold ({threshold:g})"))

@@ -15,7 +15,7 @@ from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.files import PathLike
-from deluca_lite.core.schedules import Episodes, Steps
+from deluca_lite.core.schedules import Episodes, Steps, Trials
 from deluca_lite.core.settings import whole_number
 from deluca_lite.envs.description import Described, env_name
 from deluca_lite.run.fused_training import FusedTrainer
@@ -74,7 +74,7 @@ class Run:
 
     def plot(self, path: PathLike | None = None, **options: Any) -> Any:
         """Plot the returns to a PNG, SVG or PDF file, or into `ax=`. See `report.plot_returns`."""
-        options.setdefault("title", self.env_name)
+        options = {"title": self.env_name, "smooth": generation_window(self)} | options
         return report.plot_returns(self.curves(), path, **options)
 
     def __repr__(self) -> str:
@@ -156,6 +156,13 @@ def train(
         if file:
             file.save(_as_chunked(run), latest[0])
         return run
+
+
+def generation_window(run: Run) -> int | None:
+    """For a search, whole generations to smooth over: within one, short episodes end first."""
+    if not isinstance(schedule := run.agent._schedule, Trials):
+        return None
+    return schedule.count * max(min(len(run.returns) // 20, 100) // schedule.count, 1)
 
 
 def _as_chunked(run: Run) -> Run:

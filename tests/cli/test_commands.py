@@ -182,3 +182,17 @@ def test_plot_summarises_each_file(tmp_path):
     assert "one.csv: 2 episodes, mean 2, std 1" in output
     assert "two.csv: 1 episodes, mean 0.5" in output
     assert "<svg" in (tmp_path / "both.svg").read_text()
+
+
+def test_a_saved_run_takes_no_preset_that_a_later_release_adds(tmp_path, monkeypatch):
+    run(f"train deep {SMALL} --out a")
+    later = {"CartPole-v1": {"episodes_per_update": 3}}
+    monkeypatch.setattr(dl.registry, "_presets", lambda name: later)
+    run("train --resume --out a --steps 3k")
+    assert dl.load("a").episodes_per_update == 1
+    assert dl.make_agent("deep", "CartPole-v1").episodes_per_update == 3
+
+
+def test_a_setting_of_the_controller_inside_a_search_gets_a_hint():
+    with pytest.raises(ValueError, match=r"write agent\.setpoint"):
+        run(f"train cmaes {SMALL} --set agent=pid --set setpoint=1")

@@ -104,3 +104,8 @@ def test_episode(tmp_path, given, panels):
 def test_bad_requests_are_refused(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_equal_references_share_a_line_that_names_both():
+    ax = plot_returns([RUN], references={"lqr": 5, "random": 1, "pid": 5.0})
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a", "lqr = pid", "random"]

@@ -210,3 +210,15 @@ def test_real_monitor_files(public_data):
 def test_a_curve_checks_its_arrays(arguments, message):
     with pytest.raises(ValueError, match=message):
         Curve(*arguments)
+
+
+def test_rows_line_up_when_a_reopened_file_gains_a_column(file):
+    write_returns(file, [Curve([1.0], label="first")])
+    write_returns(file, [*read_returns(file).curves, Curve([2.0], lengths=[3], label="second")])
+    assert [(row["return"], row["length"]) for row in rows_of(file)] == [("1.0", ""), ("2.0", "3")]
+
+
+@pytest.mark.parametrize("cell", ["50%", "TRUE"])
+def test_a_formatted_column_is_refused_with_its_fix(file, cell):
+    with pytest.raises(ValueError, match=r"line 2.*plain numbers"):
+        read(file, f"episode,return\n1,{cell}\n")

@@ -166,3 +166,10 @@ def test_a_learner_can_be_searched_from_its_trained_params():
 def test_bad_settings_are_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_search_is_plotted_over_whole_generations():
+    returns, steps = np.tile([1.0, 2.0, 3.0, 6.0], 3), np.arange(1, 13)
+    agent = dl.agents.ZeroOrder(dl.agents.PID(), population=4)
+    ax = dl.Run(agent, returns, steps, np.ones(12), 12, 0, "plant").plot()
+    assert ax.lines[-1].get_ydata()[3:].tolist() == [3] * 9
