@@ -130,11 +130,23 @@ def _box_newton(H: jax.Array, g: jax.Array, low: Any, high: Any) -> tuple[jax.Ar
         slope = g + dot(H, d)
         return ~(((d <= low) & (slope > 0)) | ((d >= high) & (slope < 0)))
 
-    def newton(_: Any, d: jax.Array) -> jax.Array:
-        move = _solve_free(H, (g + dot(H, d))[:, None], free_at(d))[:, 0]
-        return jnp.clip(d - move, low, high)
+    def descend(search: Any) -> Any:
+        d, count, _ = search
+        slope = g + dot(H, d)
+        move = -_solve_free(H, slope[:, None], free_at(d))[:, 0]
+        # A clipped step can go uphill, so also try shorter ones, and those that end at a limit.
+        room = jnp.where(move > 0, high - d, low - d) / jnp.where(move == 0, 1, move)
+        sizes = jnp.append(jnp.clip(room * (1 + 1e-5), 0, 1), jnp.array([0, *_STEP_SIZES], d.dtype))
+        trials = jnp.clip(d[None] + sizes[:, None] * move[None], low[None], high[None])
+        falls = jax.vmap(lambda e: -dot(e, slope + dot(H, e) / 2))(trials - d[None])
+        fallen = -dot(d, g + slope) / 2
+        return trials[jnp.argmax(falls)], count + 1, falls.max() > _TOLERANCE * fallen
 
-    d = jax.lax.fori_loop(0, min(2 * len(g) - 1, 5), newton, jnp.zeros_like(g))
+    if len(g) == 1:
+        d = jnp.clip(-g / H[0], low, high)
+    else:
+        start = (jnp.zeros_like(g), jnp.int32(0), jnp.asarray(True))
+        d = jax.lax.while_loop(lambda s: s[2] & (s[1] < 10 * len(g)), descend, start)[0]
     return d, free_at(d)
 
 

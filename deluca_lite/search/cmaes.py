@@ -27,7 +27,6 @@ class _Distribution(NamedTuple):
 
 class _Rates(NamedTuple):
     weights: np.ndarray
-    mu_eff: float
     c_sigma: float
     d_sigma: float
     c_c: float
@@ -59,12 +58,13 @@ class CMAES(Strategy):
 
     def improve(self, state: SearchState, scores: jax.Array) -> tuple[jax.Array, _Distribution]:
         old, z, y, n = state.adapted, state.noise, self._shaped(state), state.mean.size
-        weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
+        weights, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
         parents = by_rank(scores, np.maximum(weights, 0))
         step = weighted_sum(parents, y)
 
         def accumulate(path: jax.Array, rate: float, move: jax.Array) -> jax.Array:
-            return (1 - rate) * path + math.sqrt(rate * (2 - rate) * mu_eff) * move
+            # Not the usual mu_eff: ties even out the weights, and σ would shrink for no reason.
+            return (1 - rate) * path + jnp.sqrt(rate * (2 - rate) / (parents**2).sum()) * move
 
         sigma_path = accumulate(old.sigma_path, c_sigma, weighted_sum(parents, z))
         expected_length = math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2))
@@ -112,7 +112,7 @@ class CMAES(Strategy):
             1 + c_1 / c_mu, 1 + 2 * mu_eff_bad / (mu_eff + 2), (1 - c_1 - c_mu) / (n * c_mu)
         )
         weights = raw * np.where(raw > 0, 1 / good.sum(), negative / -bad.sum())
-        return _Rates(weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu)
+        return _Rates(weights, c_sigma, d_sigma, c_c, c_1, c_mu)
 
 
 def _square_root(covariance: jax.Array) -> jax.Array:

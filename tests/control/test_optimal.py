@@ -1,5 +1,6 @@
 """The linear controllers and the planners, in closed loop."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -143,3 +144,21 @@ def test_mppi_swings_the_pendulum_up_from_the_bottom():
     for _ in range(100):
         obs, *_ = env.step(agent(obs))
     np.testing.assert_allclose(obs, [1, 0, 0], atol=0.05)
+
+
+@pytest.mark.parametrize("inputs", [2, 4, 6])
+def test_ilqr_solves_bounded_least_squares_as_scipy_does(inputs):
+    random = np.random.default_rng(0)
+    mixes = random.integers(-3, 4, (300, inputs, inputs)).astype(float)
+    mixes = np.concatenate([mixes, np.broadcast_to(0.3 * np.eye(inputs), mixes.shape)], axis=1)
+    aims = np.pad(random.integers(-6, 7, (300, inputs)).astype(float), [(0, 0), (0, inputs)])
+
+    def least_cost(problem):
+        def cost(x, u):
+            return ((problem[0] @ u - problem[1]) ** 2).sum()
+
+        return solve_ilqr(lambda x, u: x, cost, [0.0], np.zeros((1, inputs)), limits=(-1, 1)).cost
+
+    problems = zip(mixes, aims, strict=True)
+    best = [2 * scipy.optimize.lsq_linear(*p, (-1, 1), method="bvls").cost for p in problems]
+    np.testing.assert_allclose(jax.lax.map(least_cost, (mixes, aims)), best, 1e-3, 1e-3)

@@ -111,3 +111,20 @@ def test_bad_input_is_refused():
         ES().init(np.zeros((2, 2)))
     with pytest.raises(ValueError, match="one for each candidate"):
         ARS(8).tell(asked(ARS(8))[1], np.zeros(7))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_tied_scores_that_say_nothing_do_not_shrink_the_cmaes_step(share):
+    strategy = CMAES(population=16, sigma=1.0)
+
+    def generation(state, key):
+        ask_key, score_key = jax.random.split(key)
+        candidates, state = strategy.ask(state, ask_key)
+        scores = jax.random.bernoulli(score_key, share, (16,))
+        return strategy.tell(state, scores), candidates.std(axis=0).mean()
+
+    def last_spread(key):
+        start = strategy.init(jnp.zeros(10))
+        return jax.lax.scan(generation, start, jax.random.split(key, 100))[1][-1]
+
+    assert np.median(jax.lax.map(last_spread, jax.random.split(jax.random.key(0), 9))) > 0.15

@@ -240,7 +240,8 @@ def _with_one_more(seen: Moments, features: jax.Array) -> Moments:
         shift = feature - mean
         return mean + share * shift, (1 - share) * (variance + share * shift**2)
 
-    return Moments(*small.each(step, features, seen.mean, seen.variance), seen.count + 1)
+    mean, variance = small.each(step, features, seen.mean, seen.variance)
+    return Moments(mean, variance, seen.count + 1)
 
 
 def _pooled(seen: Moments, sound: jax.Array) -> Moments:
