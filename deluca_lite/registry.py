@@ -22,7 +22,6 @@ from deluca_lite.core.env import Env
 from deluca_lite.core.errors import MismatchError, unknown
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
-from deluca_lite.envs import gymnasium_adapter
 from deluca_lite.envs.description import Described, describe_env, env_name
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent)
@@ -220,7 +219,18 @@ def _import_file(path: Path, source: bytes) -> ModuleType:
     return module
 
 
+def make_for_gymnasium(env_id: str, render_mode: str | None = None, **constants: Any) -> Any:
+    """The entry point of `deluca_lite/<env_id>`. The env keeps its own time limit."""
+    if render_mode is not None:
+        raise ValueError(f"Got render_mode={render_mode!r}; {env_id} does not render.")
+    return envs.to_gymnasium(make_env(env_id, **constants))
+
+
 for _env_id, _listing in ENVS.items():
-    gymnasium_adapter.register(
-        _env_id, functools.partial(make_env, _env_id), _listing.cls.reward_threshold
-    )
+    if f"deluca_lite/{_env_id}" not in gymnasium.registry:
+        gymnasium.register(
+            f"deluca_lite/{_env_id}",
+            f"{__name__}:make_for_gymnasium",  # by name, so that a spec can be pickled or saved
+            reward_threshold=_listing.cls.reward_threshold,
+            kwargs={"env_id": _env_id},
+        )

@@ -1,6 +1,6 @@
 """What zero-order search reaches, on seeds that the presets were not tuned on.
 
-    python experiments/search_scores.py [classic] [pid] [mujoco]
+    python experiments/search_scores.py [classic] [acrobot] [pid] [mujoco]
 
 The last needs `pip install "gymnasium[mujoco]"`.
 """
@@ -32,6 +32,18 @@ def classic():
             [env_id, f"{steps:,}", *(f"{np.median(s):.1f} ({s.min():.0f})" for s in scores)]
         )
     print_table(["Env", "Steps", *METHODS], rows)
+
+
+def acrobot():
+    """The methods lie within the noise of a median of ten, so this takes ten such medians."""
+    rows, steps = [], BUDGETS["Acrobot-v1"]
+    for method, scores in dl.compare(METHODS, "Acrobot-v1", steps, range(100, 200)).scores.items():
+        tens = ", ".join(f"{median:.1f}" for median in np.median(scores.reshape(10, 10), axis=1))
+        middle = dl.report.median(scores)
+        rows.append(
+            [method, "{:.1f} [{:.1f}, {:.1f}]".format(middle.value, *middle.interval), tens]
+        )
+    print_table(["Method", "Median of 100 seeds", "Of each ten in turn"], rows)
 
 
 def mujoco():
@@ -82,5 +94,5 @@ def pid(setups=(("ars", 1), ("es", 1), ("cmaes", 1), ("cmaes", 3))):
 
 if __name__ == "__main__":
     dl.use_all_cores()
-    for part in sys.argv[1:] or ["classic", "pid"]:
-        {"classic": classic, "pid": pid, "mujoco": mujoco}[part]()
+    for part in sys.argv[1:] or ["classic", "acrobot", "pid"]:
+        {"classic": classic, "acrobot": acrobot, "pid": pid, "mujoco": mujoco}[part]()

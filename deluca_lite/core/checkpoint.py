@@ -5,6 +5,7 @@ table of built-in classes that the caller gives, so no file can cause an import.
 """
 
 import dataclasses
+import inspect
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -27,6 +28,7 @@ from deluca_lite.core.tracing import PyTree, is_concrete
 FORMAT_VERSION = 1
 NAME_IN_FOLDER = "checkpoint.safetensors"
 _HEADER = "deluca_lite"
+_LONGEST_HEADER = 90_000_000  # safetensors takes 100 MB, the list of tensors included
 
 
 def save(path: PathLike, agent: Module, run: PyTree = None, notes: Any = None) -> None:
@@ -43,7 +45,15 @@ def save(path: PathLike, agent: Module, run: PyTree = None, notes: Any = None) -
         name: np.array(jax.random.key_data(leaf) if is_key(leaf) else leaf, order="C")
         for name, leaf in _named_leaves({"agent": agent, "run": run}).items()
     }
-    write_atomically(path, safetensors.numpy.save(tensors, {_HEADER: json.dumps(header)}))
+    for name, tensor in tensors.items():
+        if tensor.dtype.name.startswith("float8"):  # safetensors writes these, but cannot read them
+            raise TypeError(f"The leaf {name} is {tensor.dtype}; expected 16 bits or more.")
+    if len(text := json.dumps(header)) > _LONGEST_HEADER:
+        raise ValueError(
+            f"{type(agent).__name__}'s settings take {len(text):,} bytes as text; expected at most "
+            f"{_LONGEST_HEADER:,}. Keep large arrays in what init() returns."
+        )
+    write_atomically(path, safetensors.numpy.save(tensors, {_HEADER: text}))
 
 
 def describe(value: Any) -> Any:
@@ -67,7 +77,8 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if isinstance(value, str | int | float | None):
         return value
-    return {"class": type(value).__name__, "built_in": False}
+    name = value.__name__ if inspect.isfunction(value) else type(value).__name__
+    return {"class": name, "built_in": False}
 
 
 def _settings_of(value: Any) -> dict[str, Any]:
@@ -80,10 +91,12 @@ def _settings_of(value: Any) -> dict[str, Any]:
 
 
 def _named_leaves(tree: PyTree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    leaves = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if (name := jax.tree_util.keystr(path, simple=True, separator="/")) in leaves:
+            raise ValueError(f"Two leaves have the path {name}. Rename the key that holds a slash.")
+        leaves[name] = leaf
+    return leaves
 
 
 class Checkpoint:

@@ -27,8 +27,6 @@ from deluca_lite.core.tracing import (
     zeros_like,
 )
 
-STEP_NAMES = ("dt", "tau")
-
 
 class Episode(NamedTuple):
     """Where an env in a script loop stands."""
@@ -245,7 +243,7 @@ class Env(Module):
 
 def step_seconds(env: Any) -> Any:
     """The time between steps, if `env` or a description of one has it under a usual name."""
-    return next((t for name in STEP_NAMES if (t := getattr(env, name, None)) is not None), None)
+    return next((t for name in ("dt", "tau") if (t := getattr(env, name, None)) is not None), None)
 
 
 def _stand_in(leaf: Any) -> Any:

@@ -19,7 +19,7 @@ from deluca_lite.core import keys, spaces
 from deluca_lite.core.authoring import tracing_hint
 from deluca_lite.core.buffers import StepBuffer, TrialBuffer, empty_buffer
 from deluca_lite.core.compiling import HastyJit
-from deluca_lite.core.schedules import Episodes, Steps
+from deluca_lite.core.schedules import Episodes, Steps, Trials
 from deluca_lite.core.tracing import (
     PyTree,
     all_finite,
@@ -144,15 +144,26 @@ def fresh_state(agent: Any, source: jax.Array, params: PyTree, seeded: bool) -> 
     if schedule is None:
         return State(params, None, live, None)
     step = None
+    if isinstance(schedule, Trials):
+        _refuse_keys(agent, memory, "memory")
     if isinstance(schedule, Steps | Episodes):
         obs = spaces.example(agent.observation_space)
         noise = agent.noise(key, ())
         decision = jax.eval_shape(lambda: decide(agent, params, memory, obs, noise, True))
+        _refuse_keys(agent, decision.extras, "extras")
         pending = zeros_like(Pending(obs, decision.action, decision.log_prob, decision.extras))
         live = live._replace(pending=pending)
         step = _step(pending, pending.log_prob, obs, jnp.asarray(False), jnp.asarray(False))
     learner = strongly_typed(agent.init_learner(params, learner_key))
     return State(params, learner, live, empty_buffer(schedule, step, memory))  # type: ignore[arg-type]
+
+
+def _refuse_keys(agent: Any, kept: PyTree, name: str) -> None:
+    if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(kept)):
+        raise TypeError(
+            f"{type(agent).__name__} has a PRNG key in its {name}, which its buffer cannot hold. "
+            "Keep jax.random.key_data(key) there."
+        )
 
 
 def _step(pending: Any, reward: Any, next_obs: PyTree, terminated: Any, truncated: Any) -> Batch:

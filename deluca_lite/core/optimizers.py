@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax.numpy as jnp
+
 from deluca_lite.core.errors import unknown
 
 _NAMES = ("adagrad", "adam", "adamw", "rmsprop", "sgd")
@@ -18,11 +20,27 @@ def make_optimizer(optimizer: Any, learning_rate: Any) -> Any:
         if optimizer not in _NAMES:
             raise ValueError(unknown("optimizer", optimizer, _NAMES))
         optimizer = getattr(optax, optimizer)
-    if isinstance(optimizer, optax.GradientTransformation):
-        return optimizer
-    if not callable(optimizer):
+    made = optimizer(learning_rate) if callable(optimizer) else optimizer
+    if not all(callable(getattr(made, name, None)) for name in ("init", "update")):
         raise TypeError(
             f"Got the optimizer {optimizer!r}; expected a name such as 'adam', a function of the "
-            "learning rate such as optax.adam, or an Optax optimiser."
+            "learning rate such as optax.adam, or an Optax optimiser. A schedule goes inside one, "
+            "as in optax.adam(schedule)."
         )
-    return optimizer(learning_rate)
+
+    def update(gradient: Any, state: Any, params: Any) -> Any:
+        if made is not optimizer and "learning_rate" in getattr(state, "hyperparams", ()):
+            state = _with_rate(state, learning_rate)
+        try:
+            return made.update(gradient, state, params)
+        except TypeError as error:
+            error.add_note("An optimiser gets only the gradient and the params, not the loss.")
+            raise
+
+    return optax.GradientTransformation(made.init, update)
+
+
+def _with_rate(state: Any, learning_rate: Any) -> Any:
+    """`optax.inject_hyperparams` reads its rate from its state, where a change would not show."""
+    rate = jnp.asarray(learning_rate, state.hyperparams["learning_rate"].dtype)
+    return state._replace(hyperparams=state.hyperparams | {"learning_rate": rate})

@@ -12,7 +12,9 @@ from deluca_lite.core.spaces import Choices, map_space
 def space_to_json(space: Space) -> dict[str, Any]:
     """A description of `space` in plain values, which `space_from_json` reads."""
     if isinstance(space, Dict):
-        return {"Dict": {key: space_to_json(part) for key, part in space.items()}}
+        pairs = [(key, space_to_json(part)) for key, part in space.items()]
+        # JSON would turn other keys into text.
+        return {"Dict": dict(pairs) if all(isinstance(key, str) for key in space) else pairs}
     if isinstance(space, Tuple):
         return {"Tuple": [space_to_json(part) for part in space]}
     return map_space(_part_to_json, space)
@@ -23,7 +25,8 @@ def _part_to_json(part: Any) -> dict[str, Any]:
     if isinstance(part, Box):
         return {"Box": {"low": part.low.tolist(), "high": part.high.tolist(), "dtype": dtype}}
     if isinstance(part, Discrete):
-        return {"Discrete": {"n": int(part.n), "start": int(part.start)}}
+        unusual = {} if dtype == "int64" else {"dtype": dtype}
+        return {"Discrete": {"n": int(part.n), "start": int(part.start)} | unusual}
     if isinstance(part, MultiDiscrete):
         sizes = {"nvec": part.nvec.tolist(), "start": part.start.tolist(), "dtype": dtype}
         return {"MultiDiscrete": sizes}
@@ -35,7 +38,8 @@ def _part_to_json(part: Any) -> dict[str, Any]:
 def space_from_json(description: dict[str, Any]) -> Space:
     ((kind, content),) = description.items()
     if kind == "Dict":
-        return Dict([(key, space_from_json(part)) for key, part in content.items()])
+        pairs = content.items() if isinstance(content, dict) else content
+        return Dict([(key, space_from_json(part)) for key, part in pairs])
     if kind == "Tuple":
         return Tuple([space_from_json(part) for part in content])
     if kind == "Box":

@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
-from deluca_lite.core.env import STEP_NAMES, Env, step_seconds
+from deluca_lite.core.env import Env, step_seconds
 from deluca_lite.envs.gymnasium_adapter import compiled_env
 
 
@@ -35,25 +35,26 @@ def describe_env(env: Any) -> Described:
     """`env` itself if it is ours, else a description of it or of one of its sub-envs."""
     if isinstance(env, Env | GymnasiumDescription):
         return env
-    plant: Any
     spaces: tuple[Any, Any]
     if isinstance(env, VectorEnv):
         spaces, inner = (env.single_observation_space, env.single_action_space), env.unwrapped
-        spec, limit, plant = env.spec, getattr(inner, "max_episode_steps", None), inner
+        spec, limit = env.spec, getattr(inner, "max_episode_steps", None)
+        dt = step_seconds(inner)
         if isinstance(inner, SyncVectorEnv):
-            spec, limit, plant = inner.envs[0].spec, _time_limit(inner.envs[0]), inner.envs[0]
+            spec, limit, dt = _facts(inner.envs[0])
         elif isinstance(inner, AsyncVectorEnv):
-            spec = inner.get_attr("spec")[0]
+            # A worker would have to pickle its answers. Gymnasium too makes one env to look at.
+            with inner.env_fns[0]() as example:
+                spec, limit, dt = _facts(example)
     elif isinstance(env, gymnasium.Env):
-        spaces, spec, limit = (env.observation_space, env.action_space), env.spec, _time_limit(env)
-        plant = env
+        spaces, (spec, limit, dt) = (env.observation_space, env.action_space), _facts(env)
     else:
         raise TypeError(
             f"Got the env {env!r}; expected an instance of deluca_lite.envs.Env, or a Gymnasium "
             "env or vector env. make_env(name) makes one."
         )
     if spec is None:
-        return GymnasiumDescription(*spaces, limit, None, None, dt=_seconds(plant))
+        return GymnasiumDescription(*spaces, limit, None, None, dt=dt)
     env_id = spec.id.removeprefix("deluca_lite/")
     limit = limit or spec.max_episode_steps
     usual = gymnasium.registry.get(spec.id, spec)
@@ -67,16 +68,13 @@ def describe_env(env: Any) -> Described:
     while isinstance(env, VectorWrapper):
         wrappers.append(type(env).__name__)
         env = env.env
-    threshold, dt = spec.reward_threshold, _seconds(plant)
+    threshold = spec.reward_threshold
     return GymnasiumDescription(*spaces, limit, env_id, threshold, arguments, tuple(wrappers), dt)
 
 
-def _seconds(plant: Any) -> Any:
-    if isinstance(plant, AsyncVectorEnv):
-        names = [name for name in STEP_NAMES if plant.call("has_wrapper_attr", name)[0]]
-        return plant.get_attr(names[0])[0] if names else None
-    is_single = isinstance(plant, gymnasium.Env)
-    return step_seconds((compiled_env(plant) or plant.unwrapped) if is_single else plant)
+def _facts(env: Any) -> tuple[Any, int | None, Any]:
+    """A single env's spec, time limit and time between steps."""
+    return env.spec, _time_limit(env), step_seconds(compiled_env(env) or env.unwrapped)
 
 
 def env_name(env: Described) -> str:

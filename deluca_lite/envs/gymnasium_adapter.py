@@ -1,7 +1,6 @@
 """Our envs behind Gymnasium's interface."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -46,15 +45,3 @@ def to_gymnasium(env: Env) -> gymnasium.Env[Any, Any]:
 def compiled_env(env: gymnasium.Env[Any, Any]) -> Env | None:
     """The env of ours inside a Gymnasium env, if there is one."""
     return env.unwrapped.env if isinstance(env.unwrapped, _Adapter) else None
-
-
-def register(env_id: str, make: Callable[..., Env], reward_threshold: float | None) -> None:
-    """Offer an env to `gymnasium.make` as `deluca_lite/<env_id>`. It keeps its own time limit."""
-
-    def entry_point(render_mode: str | None = None, **constants: Any) -> gymnasium.Env[Any, Any]:
-        if render_mode is not None:
-            raise ValueError(f"Got render_mode={render_mode!r}; {env_id} does not render.")
-        return _Adapter(make(**constants))
-
-    if (name := f"deluca_lite/{env_id}") not in gymnasium.registry:
-        gymnasium.register(name, entry_point, reward_threshold=reward_threshold)

@@ -87,6 +87,12 @@ class VectorPool(Pool):
         # The attribute comes first, since vector envs of one class may share their metadata.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        is_piped = isinstance(env.unwrapped, AsyncVectorEnv) and not env.unwrapped.shared_memory
+        if is_piped and self._mode is AutoresetMode.NEXT_STEP:
+            raise ValueError(
+                "Got an AsyncVectorEnv with shared_memory=False and next-step autoreset, whose "
+                "workers may reset again after reset(). Pass it autoreset_mode='SameStep'."
+            )
 
     def reset(self, seeds: Sequence[int]) -> None:
         takes_list = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)

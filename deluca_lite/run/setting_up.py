@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import VectorEnv
 
 from deluca_lite import registry
@@ -127,11 +127,14 @@ def _is_action(space: Any, value: Any) -> bool:
 
 
 def _alike(ours: Any, theirs: Any) -> bool:
-    """Whether two spaces are equal but for the bounds and precision of their Boxes."""
+    """Whether two spaces are equal but for their precision and the bounds of their Boxes."""
 
     def outline(space: Any) -> Any:
-        return spaces.map_space(
-            lambda part: part.shape if isinstance(part, Box) else fingerprint(part), space
-        )
+        return spaces.map_space(outline_part, space)
+
+    def outline_part(part: Any) -> Any:
+        if isinstance(part, Discrete):
+            return fingerprint(Discrete(part.n, start=part.start))
+        return part.shape if isinstance(part, Box) else fingerprint(part)
 
     return outline(ours) == outline(theirs)

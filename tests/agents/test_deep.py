@@ -122,3 +122,22 @@ def test_it_solves_cartpole_and_scores_the_same_on_gymnasiums():
     runs = [dl.train(dl.make_agent("deep", env, s), env, 150_000, s) for s in (100, 101, 102)]
     assert min(dl.evaluate(run.agent, env).mean for run in runs) >= 475
     assert dl.evaluate(runs[0].agent, "gym:CartPole-v1", episodes=4).mean >= 475
+
+
+def moves_in_an_episode(agent):
+    before = agent.W
+    agent(np.ones(2))
+    agent.feed(1.0, np.ones(2), True)
+    agent.update()
+    return bool((before != agent.W).any())
+
+
+def test_optimisers_that_optax_wraps():
+    injected = Deep(2, [0, 1], 0.1, optimizer=optax.inject_hyperparams(optax.sgd))
+    assert moves_in_an_episode(injected)
+    injected.learning_rate = 0.0
+    assert not moves_in_an_episode(injected)
+    every_second = Deep(2, [0, 1], optimizer=optax.MultiSteps(optax.sgd(0.1), 2))
+    assert [moves_in_an_episode(every_second) for _ in range(2)] == [False, True]
+    with pytest.raises(TypeError, match="schedule goes inside"):
+        Deep(2, [0, 1], optimizer=optax.linear_schedule(1.0, 0.0, 10))

@@ -61,3 +61,15 @@ def test_swapped_feed_arguments_warn_even_where_the_shapes_fit():
     agent(np.zeros(1))
     with pytest.warns(UserWarning, match="reward comes first"):
         agent.feed(np.zeros(1), 1.0, False, False)
+
+
+def test_a_key_among_the_extras_is_refused_with_the_fix():
+    class Keeper(dl.agents.Agent):
+        def act(self, params, memory, obs, noise, explore):
+            return dl.agents.Decision(0, extras=noise)
+
+        def schedule(self):
+            return dl.agents.Episodes()
+
+    with pytest.raises(TypeError, match="key_data"):
+        Keeper.from_env(dl.envs.CartPole())

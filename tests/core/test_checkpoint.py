@@ -2,6 +2,7 @@ import json
 import os
 import sys
 
+import gymnasium
 import jax
 import numpy as np
 import optax
@@ -102,3 +103,35 @@ def test_a_write_that_fails_leaves_the_old_file(path, monkeypatch):
         Deep(1, [0, 1], seed=1).save(path)
     np.testing.assert_array_equal(dl.load(path).W, old.W)
     assert list(path.parent.iterdir()) == [path]
+
+
+class Holder(dl.agents.Agent):
+    contents: object = None
+
+    def init(self, key):
+        return self.contents()
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (lambda: {"a/b": 1.0, "a": {"b": 2.0}}, "Two leaves"),
+        (lambda: jax.numpy.zeros(2, jax.numpy.float8_e4m3fn), "16 bits"),
+    ],
+)
+def test_what_could_not_be_loaded_is_not_saved(contents, message, tmp_path):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Holder(contents).save(tmp_path / "a")
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_dict_space_keeps_keys_that_are_not_text(tmp_path):
+    space = gymnasium.spaces.Dict({0: gymnasium.spaces.Discrete(2)})
+    dl.agents.Zero(space).save(tmp_path / "a")
+    assert dl.load(tmp_path / "a")(0.0) == {0: 0}
+
+
+def test_another_optimiser_function_is_noticed(tmp_path):
+    dl.agents.Deep(2, [0, 1], optimizer=optax.adam).save(tmp_path / "a")
+    with pytest.raises(ValueError, match="adamax"):
+        dl.load(tmp_path / "a", like=dl.agents.Deep(2, [0, 1], optimizer=optax.adamax))

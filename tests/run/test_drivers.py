@@ -1,3 +1,5 @@
+import contextlib
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -229,3 +231,22 @@ def test_slow_envs_get_processes_and_take_the_same_steps(monkeypatch):
     monkeypatch.setattr(subprocesses, "_START_SECONDS", 0)
     assert_same(in_process, steps())
     assert len(started) == 1
+
+
+def test_an_async_env_is_described_without_asking_its_workers():
+    def make():
+        env = gymnasium.wrappers.TimeLimit(gymnasium.make("Pendulum-v1"), 77)
+        return gymnasium.wrappers.TransformReward(env, lambda reward: reward / 10)
+
+    envs = gymnasium.vector.AsyncVectorEnv([make], shared_memory=False, context="spawn")
+    with contextlib.closing(envs):
+        assert dl.make_agent("predestined", envs).actions.shape == (77, 1)
+        pid = dl.make_agent("pid", envs)
+        assert pid.dt == 0.05
+        with pytest.raises(ValueError, match="SameStep"):
+            dl.evaluate(pid, envs)
+
+
+def test_the_spec_of_one_of_our_envs_can_be_saved():
+    spec = gymnasium.make("deluca_lite/CartPole-v1", masscart=2.0).spec
+    assert gymnasium.make(type(spec).from_json(spec.to_json())).unwrapped.env.masscart == 2
