@@ -197,8 +197,7 @@ class Agent(Module):
         live = self._state.live
         if self._check_owner() == EAGER:
             vars(self).setdefault("_watch", Watch()).reset(bool(live.flags & lifecycle.HAS_LEARNED))
-        kept = self._params() if self.param_names else None
-        self._store(lifecycle.fresh_state(self._pure(), live.key, kept, seeded=False))
+        self._store(lifecycle.fresh_state(self._pure(), live.key, self._gains(), False))
 
     @property
     def params(self) -> PyTree:
@@ -259,12 +258,12 @@ class Agent(Module):
             )
         vars(self).update(_schedule=schedule, _state=None)
         self._seal()
+        shapes = lifecycle.fresh_state.eval_shape(self._pure(), self.seed, self._gains(), True)
+        memory.require(2 * memory.size_of(shapes), f"This {type(self).__name__}", memory.SMALLER)
         self._restart(self.seed)
 
     def _restart(self, seed: Any) -> None:
-        given = self._params() if self.param_names else None
-        size = memory.size_of(lifecycle.fresh_state.eval_shape(self._pure(), seed, given, True))
-        memory.require(2 * size, f"This {type(self).__name__}", memory.SMALLER)
+        given = self._gains()
         state = lifecycle.fresh_state(self._pure(), seed, given, True)
         state = state._replace(params=None) if given else state
         vars(self).update(seed=seed, _state=state, _shared=True)
@@ -290,6 +289,10 @@ class Agent(Module):
             name: (jnp if isinstance(value, jax.Array) else np).asarray(value, float_dtype())
             for name, value in values.items()
         }
+
+    def _gains(self) -> PyTree:
+        """The params if they are settings, which are never drawn; else None."""
+        return self._params() if self.param_names else None
 
     def _store(self, state: lifecycle.State) -> None:
         for name in self.param_names:
