@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from deluca_lite.core import keys
-from deluca_lite.core.optimizers import make_optimizer
+from deluca_lite.core.optimizers import make_clipped_optimizer
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.nets import MLP, Encoder
 
@@ -132,7 +132,7 @@ def fit_network(
         left = 1 - step / (limits.n_iters * STEPS_AN_ITERATION)
         return learning_rate * jnp.minimum(1, 2 * left)
 
-    optimizer = optax.chain(optax.clip_by_global_norm(max_grad_norm), make_optimizer("adam", rate))
+    optimizer = make_clipped_optimizer("adam", rate, max_grad_norm)
 
     def loss(params: PyTree, batch: Transitions, aims: jax.Array) -> jax.Array:
         values = network_values(network, encoder, params, scaling, batch.obs)
