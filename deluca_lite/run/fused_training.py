@@ -1,5 +1,6 @@
 """Training on our envs, a compiled chunk at a time, for one run or a vmapped batch of runs."""
 
+import time
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +26,9 @@ from deluca_lite.run.progress import CHUNK_STEPS, Chunk, schedule_of
 _NEVER = np.int32(2**31 - 1)
 _LONGEST_CHUNK = 2**18
 """Steps between two reports, where few episodes need logging, as in a search."""
+_PACED_SECONDS = 0.1
+"""What a chunk of a search may take instead, if no callback depends on where it ends."""
+_MOST_STEPS = 2**30
 _FEWEST_SHARED = 2**17
 """Steps of a round for each device. Devices meet at every update, which takes milliseconds."""
 
@@ -67,7 +71,7 @@ class _Round(NamedTuple):
 def budget(spent: int, steps: int) -> Budget:
     pause_after = min(max(steps // 10, 1), _LONGEST_CHUNK)
     number = float_dtype().type
-    left = np.int32(min(steps - spent, 2**30))
+    left = np.int32(min(steps - spent, _MOST_STEPS))
     return Budget(left, np.int32(pause_after), number(spent / steps), number(1 / steps))
 
 
@@ -224,12 +228,14 @@ _first_carry, _run_chunk = HastyJit(first_carry), jax.jit(run_chunk, static_argn
 
 
 class FusedTrainer:
-    """One training run on one of our envs."""
+    """One training run on one of our envs. With `steady`, the clock never sets a chunk."""
 
-    def __init__(self, agent: Any, env: Any, steps: int, seed: Any) -> None:
+    def __init__(self, agent: Any, env: Any, steps: int, seed: Any, steady: bool) -> None:
         memory.require(working_size(agent, env), f"Training {type(agent).__name__}", memory.SMALLER)
         self._agent, self._env, self._steps, self._seed = agent._pure(), env._pure(), steps, seed
         schedule, self._mesh = schedule_of(agent), None
+        # The other schedules are told their progress, whose rounding depends on the chunks.
+        self._paced, self._pause_after = isinstance(schedule, Trials) and not steady, 0
         if isinstance(schedule, Steps):
             self._mesh = devices.local_mesh(schedule.num_envs, schedule.horizon, _FEWEST_SHARED)
         elif isinstance(schedule, Trials):
@@ -244,8 +250,13 @@ class FusedTrainer:
         return _first_carry(*arguments)
 
     def advance(self, carry: Carry, spent: int) -> tuple[Carry, Chunk]:
-        left = budget(spent, self._steps)
+        left, start = budget(spent, self._steps), time.perf_counter()
+        left = left._replace(pause_after=np.int32(max(left.pause_after, self._pause_after)))
         carry, report = _run_chunk(self._agent, self._env, carry, left, self._mesh)
         if self._mesh:  # the trained agent must not stay tied to these devices
             carry = jax.device_put(jax.device_get(carry))
-        return carry, read_report(jax.device_get(report), spent)
+        chunk = read_report(jax.device_get(report), spent)
+        if self._paced:
+            rate = (chunk.steps - spent) / (time.perf_counter() - start)
+            self._pause_after = int(min(rate * _PACED_SECONDS, _MOST_STEPS))
+        return carry, chunk

@@ -113,9 +113,13 @@ def train(
         check_fit(agent, source)
         description = described(source)
         check_episode_length(agent, description)
-        make_trainer: Any = FusedTrainer if isinstance(source, Env) else HostedTrainer
-        seated = is_seated(agent, source)
-        trainer = (SeatedTrainer if seated else make_trainer)(agent, source, steps, seed)
+        trainer: Any
+        if seated := is_seated(agent, source):
+            trainer = SeatedTrainer(agent, source, steps, seed)
+        elif isinstance(source, Env):
+            trainer = FusedTrainer(agent, source, steps, seed, steady=callback is not None)
+        else:
+            trainer = HostedTrainer(agent, source, steps, seed)
         file = RunFile(Path(checkpoint), agent, description, seed) if checkpoint else None
         restored = file.restore(trainer, steps, resume) if file else None
         carry, past = restored or (

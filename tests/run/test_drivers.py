@@ -11,7 +11,7 @@ from support import Recorder, assert_same, compilations, differ
 
 import deluca_lite as dl
 from deluca_lite.agents import Deep, Zero
-from deluca_lite.run import subprocesses
+from deluca_lite.run import fused_training, subprocesses
 
 
 class Counter(dl.envs.Env):
@@ -176,6 +176,18 @@ def test_ctrl_c_keeps_what_was_learned(capsys):
     assert 0 < seen[0].steps < run.steps == seen[1].steps < 20_000
     assert_same(run.agent.W, seen[1].agent.W)
     assert capsys.readouterr().err.startswith("Ctrl-C")
+
+
+def test_a_search_ends_the_same_however_the_clock_cuts_it(monkeypatch):
+    env, reports, read = dl.make_env("CartPole-v1"), [], fused_training.read_report
+    monkeypatch.setattr(fused_training, "read_report", lambda *a: reports.append(a) or read(*a))
+    monkeypatch.setattr(fused_training, "_PACED_SECONDS", 1e9)
+    paced = dl.train(dl.make_agent("ars", env), env, 100_000)
+    assert len(reports) == 2
+    steady = dl.train(dl.make_agent("ars", env), env, 100_000, callback=lambda run: False)
+    assert len(reports) > 6
+    assert_same(paced.agent, steady.agent)
+    assert_same((paced.returns, paced.ended_at), (steady.returns, steady.ended_at))
 
 
 @pytest.mark.parametrize("show", [None, True])
