@@ -23,7 +23,7 @@ from deluca_lite.core.tracing import (
     zeros_like,
 )
 from deluca_lite.core.trajectory import Batch
-from deluca_lite.run import devices
+from deluca_lite.run import devices, scalars
 
 MOST_AT_ONCE = 1024
 """Episodes of an evaluation."""
@@ -69,40 +69,10 @@ class Finished(NamedTuple):
     batch: Batch | None
 
 
-@jax.tree_util.register_pytree_node_class
-class _Components:
-    """A short vector carried as separate scalars, which XLA vectorises across envs."""
-
-    def __init__(self, parts: Any) -> None:
-        self.parts = tuple(parts)
-
-    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
-        return self.parts, None
-
-    @classmethod
-    def tree_unflatten(cls, aux: None, parts: Any) -> "_Components":
-        return cls(parts)
-
-
-def _split(state: PyTree) -> PyTree:
-    def split(leaf: jax.Array) -> Any:
-        is_short = leaf.ndim == 1 and 0 < len(leaf) <= small.UNROLL_LIMIT
-        return _Components(leaf) if is_short else leaf
-
-    return jax.tree.map(split, state)
-
-
-def _join(state: PyTree) -> PyTree:
-    def is_split(node: Any) -> bool:
-        return isinstance(node, _Components)
-
-    return jax.tree.map(lambda x: jnp.stack(x.parts) if is_split(x) else x, state, is_leaf=is_split)
-
-
 def _draw_starts(env: Any, key: jax.Array, shape: tuple[int, ...]) -> PyTree:
     count = math.prod(shape)
     starts = jax.vmap(functools.partial(envs.start, env), out_axes=-1)(keys.split(key, count))
-    starts = jax.vmap(_split, -1, axis_size=count)(drawn_once(starts))
+    starts = jax.vmap(scalars.split, -1, axis_size=count)(drawn_once(starts))
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), starts)
 
 
@@ -112,7 +82,7 @@ def _draw_noise(agent: Any, key: jax.Array, shape: tuple[int, ...]) -> tuple[PyT
 
 
 def _workers_at(agent: Any, params: PyTree, starts: PyTree, count: int) -> Workers:
-    memory = _split(lifecycle.first_memory(agent, params))
+    memory = scalars.split(lifecycle.first_memory(agent, params))
     memory = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), memory)
     return Workers(starts, jnp.zeros(count, jnp.int32), memory, jnp.zeros(count, float_dtype()))
 
@@ -127,17 +97,17 @@ def _step_all(
     """The workers after one step, the step, and whether each is sound."""
 
     def step(worker: Workers, agent_noise: PyTree, env_key: jax.Array) -> Any:
-        state = _join(worker.state)
+        state = scalars.join(worker.state)
         obs = small.computed_once(envs.observe(env, state))
         action, memory, log_prob, extras = lifecycle.decide(
-            agent, params, _join(worker.memory), obs, agent_noise, explore
+            agent, params, scalars.join(worker.memory), obs, agent_noise, explore
         )
         action = small.computed_once(action)
         after, next_obs, reward, *flags = envs.advance(env, state, worker.time, action, env_key)
-        memory = _split(lifecycle.adapt(agent, params, memory, reward))
+        memory = scalars.split(lifecycle.adapt(agent, params, memory, reward))
         row = Batch(obs, action, reward, next_obs, flags[0], flags[1], log_prob, extras)
-        moved = Workers(_split(after), worker.time + 1, memory, worker.earned + reward)
-        return moved, row, is_sound(_split(row))
+        moved = Workers(scalars.split(after), worker.time + 1, memory, worker.earned + reward)
+        return moved, row, is_sound(scalars.split(row))
 
     return jax.vmap(step)(workers, *noise)
 
@@ -183,7 +153,7 @@ def _take_spares(env: Any, spares: _Spares, done: jax.Array) -> _Spares:
 
     def draw(data: jax.Array) -> _Spares:
         data, key = keys.count_on(data)
-        return _Spares(_split(envs.start(env, key)), jnp.asarray(False), data)
+        return _Spares(scalars.split(envs.start(env, key)), jnp.asarray(False), data)
 
     def redraw(spares: _Spares) -> _Spares:
         return select(spares.used, jax.vmap(draw)(spares.key), spares)
@@ -209,12 +179,13 @@ def run_episodes(
     """One episode in each of `count` envs. With `keep`, also their steps as a padded batch.
 
     The starts and the noise depend on `key` alone, so agents that share it meet the same ones.
+    `params` may be split into scalars.
     """
     start_key, noise_key = keys.split(key)
 
     def step(carry: Any, noise: Any) -> Any:
         workers, running = carry
-        moved, row, sound = _step_all(agent, params, env, workers, noise, explore)
+        moved, row, sound = _step_all(agent, scalars.join(params), env, workers, noise, explore)
         moved = moved._replace(earned=jnp.where(sound, moved.earned, jnp.nan))
         carry = select(running, moved, workers), running & sound & ~row.done
         return carry, row._replace(valid=running) if keep else None
@@ -230,13 +201,13 @@ def run_episodes(
         batch = jax.tree.map(lambda whole, part: whole.at[index].set(part), batch, rows)
         return carry, index + 1, batch
 
-    carry = (start_workers(agent, params, env, start_key, count), jnp.ones(count, bool))
+    workers = start_workers(agent, scalars.join(params), env, start_key, count)
+    carry = (workers, jnp.ones(count, bool))
     blocks = math.ceil(env.max_steps / _BLOCK)
     batch = zeros_like(jax.eval_shape(run_block, carry, 0)[1], blocks) if keep else None
     (workers, _), _, batch = jax.lax.while_loop(
         lambda loop: any_in_batch(loop[0][1]), extend, (carry, jnp.int32(0), batch)
     )
     batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: env.max_steps], batch)
-    return Finished(
-        workers.earned, workers.time, jax.vmap(_join, axis_size=count)(workers.memory), batch
-    )
+    memory = jax.vmap(scalars.join, axis_size=count)(workers.memory)
+    return Finished(workers.earned, workers.time, memory, batch)

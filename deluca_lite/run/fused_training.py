@@ -20,7 +20,7 @@ from deluca_lite.core.tracing import (
     zeros_like,
 )
 from deluca_lite.core.trajectory import Outcomes
-from deluca_lite.run import devices, fused
+from deluca_lite.run import devices, fused, scalars
 from deluca_lite.run.progress import CHUNK_STEPS, Chunk, schedule_of
 
 _NEVER = np.int32(2**31 - 1)
@@ -103,7 +103,7 @@ def _collect(agent: Any, env: Any, carry: Carry, key: jax.Array, mesh: Any = Non
     else:
 
         def try_candidate(index: jax.Array) -> fused.Finished:
-            params = agent.candidate(carry.params, carry.learner, index)
+            params = scalars.split(agent.candidate(carry.params, carry.learner, index), most_axes=2)
             return fused.run_episodes(agent, params, env, key, schedule.episodes, True, keep=False)
 
         try_all = devices.spread(jax.vmap(try_candidate, out_axes=1), mesh, out_axes=1)

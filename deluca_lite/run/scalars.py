@@ -1,0 +1,50 @@
+"""Small arrays carried through a loop as separate scalars, which XLA vectorises across envs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from deluca_lite.core.small import UNROLL_LIMIT
+from deluca_lite.core.tracing import PyTree
+
+
+@jax.tree_util.register_pytree_node_class
+class _Parts:
+    """A vector's entries, or a matrix's columns, which is how `vecmat` reads it."""
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        self.parts = tuple(parts)
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        return self.parts, None
+
+    @classmethod
+    def tree_unflatten(cls, aux: None, parts: Iterable[Any]) -> "_Parts":
+        return cls(parts)
+
+
+def split(tree: PyTree, most_axes: int = 1) -> PyTree:
+    """`tree` with its short vectors taken apart. With `most_axes=2`, its small matrices too."""
+
+    def visit(leaf: Any) -> Any:
+        shape = np.shape(leaf)
+        if 0 < len(shape) <= most_axes and all(0 < size <= UNROLL_LIMIT for size in shape):
+            return _Parts(map(visit, leaf.T))
+        return leaf
+
+    return jax.tree.map(visit, tree)
+
+
+def join(tree: PyTree) -> PyTree:
+    """The inverse of `split`."""
+
+    def is_split(node: Any) -> bool:
+        return isinstance(node, _Parts)
+
+    def visit(node: Any) -> Any:
+        return jnp.stack(join(node.parts)).T if is_split(node) else node
+
+    return jax.tree.map(visit, tree, is_leaf=is_split)
