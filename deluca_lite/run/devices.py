@@ -16,6 +16,8 @@ _AXIS = "work"
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=524288"
 # With less than this for each, handing the work to several devices costs more than it saves.
 _FEWEST_ENVS, _FEWEST_STEPS = 8, 2**14
+FEWEST_IN_A_ROUND = 2**17
+"""The same where devices meet after each round of steps, or episodes may end early."""
 
 
 def use_all_cores(count: int | None = None) -> None:
@@ -83,6 +85,18 @@ def spread(
     return jax.shard_map(
         function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
     )
+
+
+def own_share(tree: PyTree, mesh: Mesh | None, axis: int) -> PyTree:
+    """Inside `spread`, this device's part of arrays that every device has whole."""
+    if mesh is None:
+        return tree
+
+    def part(leaf: jax.Array) -> jax.Array:
+        size = leaf.shape[axis] // mesh.size
+        return jax.lax.dynamic_slice_in_dim(leaf, jax.lax.axis_index(_AXIS) * size, size, axis)
+
+    return jax.tree.map(part, tree)
 
 
 def put(tree: PyTree, mesh: Mesh) -> PyTree:

@@ -12,7 +12,7 @@ from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import PyTree
-from deluca_lite.run import fused, hosted, seated
+from deluca_lite.run import devices, fused, hosted, seated
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.setting_up import check_fit, open_env
 
@@ -56,7 +56,9 @@ def evaluate(
                 returns, lengths, each = jax.device_get(played)
                 total = checked_evaluation(agent, returns, lengths)
                 return dataclasses.replace(total, player_returns=each.astype(np.float64))
-            returns, lengths = jax.device_get(_run_fused(*arguments, episodes, explore))
+            at_once = min(episodes, fused.MOST_AT_ONCE)
+            mesh = devices.local_mesh(at_once, source.max_steps, devices.FEWEST_IN_A_ROUND)
+            returns, lengths = jax.device_get(_run_fused(*arguments, episodes, explore, mesh))
         else:
             returns, lengths = _run_hosted(agent, source, episodes, seed, explore)
     return checked_evaluation(agent, returns, lengths)
@@ -75,17 +77,19 @@ def checked_evaluation(agent: Agent, returns: np.ndarray, lengths: np.ndarray) -
 
 
 def run_fused(
-    agent: Any, params: PyTree, env: Env, seed: Any, episodes: int, explore: bool
+    agent: Any, params: PyTree, env: Env, seed: Any, episodes: int, explore: bool, mesh: Any = None
 ) -> tuple[jax.Array, jax.Array]:
     def run_group(key: jax.Array) -> Any:
         count = min(episodes, fused.MOST_AT_ONCE)
-        return fused.run_episodes(agent, params, env, key, count, explore, keep=False)[:2]
+        return fused.run_episodes(agent, params, env, key, count, explore, keep=False, mesh=mesh)[
+            :2
+        ]
 
     returns, lengths = jax.lax.map(run_group, fused.group_keys(seed, episodes))
     return returns.ravel()[:episodes], lengths.ravel()[:episodes]
 
 
-_run_fused = jax.jit(run_fused, static_argnums=(4, 5))
+_run_fused = jax.jit(run_fused, static_argnums=(4, 5, 6))
 
 
 def _run_hosted(

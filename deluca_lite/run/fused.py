@@ -6,6 +6,7 @@ physics, so they are drawn in bulk outside the loops.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -174,7 +175,14 @@ def group_keys(seed: Any, episodes: int) -> jax.Array:
 
 
 def run_episodes(
-    agent: Any, params: PyTree, env: Any, key: jax.Array, count: int, explore: bool, keep: bool
+    agent: Any,
+    params: PyTree,
+    env: Any,
+    key: jax.Array,
+    count: int,
+    explore: bool,
+    keep: bool,
+    mesh: Any = None,
 ) -> Finished:
     """One episode in each of `count` envs. With `keep`, also their steps as a padded batch.
 
@@ -183,6 +191,27 @@ def run_episodes(
     """
     start_key, noise_key = keys.split(key)
 
+    def run_share(workers: Workers) -> Finished:
+        def noise_for(block: Any) -> Any:
+            noise = _draw_noise(agent, keys.fold_in(noise_key, block), (_BLOCK, count))
+            return devices.own_share(noise, mesh, axis=1)
+
+        return _finish(agent, params, env, workers, noise_for, explore, keep)
+
+    workers = start_workers(agent, scalars.join(params), env, start_key, count)
+    axes: Any = (0, 0, 0, 1)
+    return devices.spread(run_share, mesh, out_axes=Finished(*axes))(workers)
+
+
+def _finish(
+    agent: Any,
+    params: PyTree,
+    env: Any,
+    workers: Workers,
+    noise_for: Callable[[Any], Any],
+    explore: bool,
+    keep: bool,
+) -> Finished:
     def step(carry: Any, noise: Any) -> Any:
         workers, running = carry
         moved, row, sound = _step_all(agent, scalars.join(params), env, workers, noise, explore)
@@ -191,8 +220,7 @@ def run_episodes(
         return carry, row._replace(valid=running) if keep else None
 
     def run_block(carry: Any, index: Any) -> Any:
-        noise = _draw_noise(agent, keys.fold_in(noise_key, index), (_BLOCK, count))
-        return jax.lax.scan(step, carry, noise)
+        return jax.lax.scan(step, carry, noise_for(index))
 
     def extend(loop: Any) -> Any:
         carry, index, batch = loop
@@ -201,9 +229,8 @@ def run_episodes(
         batch = jax.tree.map(lambda whole, part: whole.at[index].set(part), batch, rows)
         return carry, index + 1, batch
 
-    workers = start_workers(agent, scalars.join(params), env, start_key, count)
+    count, blocks = len(workers.time), math.ceil(env.max_steps / _BLOCK)
     carry = (workers, jnp.ones(count, bool))
-    blocks = math.ceil(env.max_steps / _BLOCK)
     batch = zeros_like(jax.eval_shape(run_block, carry, 0)[1], blocks) if keep else None
     (workers, _), _, batch = jax.lax.while_loop(
         lambda loop: any_in_batch(loop[0][1]), extend, (carry, jnp.int32(0), batch)

@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from deluca_lite.core import keys, lifecycle, memory
 from deluca_lite.core.compiling import HastyJit, compile_ahead
-from deluca_lite.core.schedules import Episodes, Steps, Trials
+from deluca_lite.core.schedules import Episodes, Schedule, Steps, Trials
 from deluca_lite.core.tracing import (
     PyTree,
     any_in_batch,
@@ -29,8 +29,6 @@ _LONGEST_CHUNK = 2**18
 _PACED_SECONDS = 0.1
 """What a chunk of a search may take instead, if no callback depends on where it ends."""
 _MOST_STEPS = 2**30
-_FEWEST_SHARED = 2**17
-"""Steps of a round for each device. Devices meet at every update, which takes milliseconds."""
 
 
 class Carry(NamedTuple):
@@ -98,7 +96,9 @@ def _collect(agent: Any, env: Any, carry: Carry, key: jax.Array, mesh: Any = Non
         return _Round(batch, workers, endings, schedule.size, failed_at)
 
     if isinstance(schedule, Episodes):
-        done = fused.run_episodes(agent, carry.params, env, key, schedule.count, True, keep=True)
+        done = fused.run_episodes(
+            agent, carry.params, env, key, schedule.count, True, keep=True, mesh=mesh
+        )
         experience: Any = done.batch
     else:
 
@@ -224,6 +224,15 @@ def read_report(report: Any, spent: int) -> Chunk:
     )
 
 
+def _round_shape(schedule: Schedule, env: Any) -> tuple[int, int]:
+    """How many parts of a round can go to different devices, and the most steps in each."""
+    if isinstance(schedule, Steps):
+        return schedule.num_envs, schedule.horizon
+    if isinstance(schedule, Episodes):
+        return schedule.count, env.max_steps
+    return schedule.population, schedule.episodes * env.max_steps
+
+
 _first_carry, _run_chunk = HastyJit(first_carry), jax.jit(run_chunk, static_argnums=4)
 
 
@@ -233,14 +242,10 @@ class FusedTrainer:
     def __init__(self, agent: Any, env: Any, steps: int, seed: Any, steady: bool) -> None:
         memory.require(working_size(agent, env), f"Training {type(agent).__name__}", memory.SMALLER)
         self._agent, self._env, self._steps, self._seed = agent._pure(), env._pure(), steps, seed
-        schedule, self._mesh = schedule_of(agent), None
+        schedule = schedule_of(agent)
+        self._mesh = devices.local_mesh(*_round_shape(schedule, env), devices.FEWEST_IN_A_ROUND)
         # The other schedules are told their progress, whose rounding depends on the chunks.
         self._paced, self._pause_after = isinstance(schedule, Trials) and not steady, 0
-        if isinstance(schedule, Steps):
-            self._mesh = devices.local_mesh(schedule.num_envs, schedule.horizon, _FEWEST_SHARED)
-        elif isinstance(schedule, Trials):
-            length = schedule.episodes * env.max_steps
-            self._mesh = devices.local_mesh(schedule.population, length, _FEWEST_SHARED)
 
     def start(self, params: PyTree, learner: PyTree, spent: int) -> Carry:
         arguments = (self._agent, self._env, params, learner, self._seed)

@@ -14,6 +14,7 @@ import deluca_lite as dl
 
 pytestmark = pytest.mark.xdist_group("processes")
 SMALL = "--env CartPole-v1 --set max_steps=50 --episodes 5"
+ON_CPU = {"JAX_PLATFORMS": "cpu"}  # a machine may have only one GPU
 
 
 @pytest.fixture(scope="module")
@@ -84,13 +85,18 @@ assert len(run.agent.params["weights"].devices()) == 1
 scores = dl.compare(["random"], env, 1, seeds=3, episodes=5).scores["random"]
 weights = run.agent.params["weights"]
 assert weights.any()
-np.savez(sys.argv[1], steps.action, steps.obs, run.returns[:4096], weights, scores)
+env = dl.make_env("CartPole-v1", max_steps=256)
+deep = dl.train(dl.make_agent("deep", env, episodes_per_update=1024), env, 40_000)
+assert (deep.agent.W != dl.make_agent("deep", env).W).all()
+tried = dl.evaluate(dl.make_agent("random", env), env, 1024, explore=True).returns
+results = steps.action, steps.obs, run.returns[:4096], weights, scores, deep.agent.W, tried
+np.savez(sys.argv[1], *results)
 """
 
 
 def test_a_seed_draws_the_same_on_any_number_of_devices(start, tmp_path):
     (tmp_path / "script.py").write_text(ON_DEVICES)
-    for process in [start(f"script.py {count}") for count in (1, 2)]:
+    for process in [start(f"script.py {count}", **ON_CPU) for count in (1, 2)]:
         finish(process)
     with np.load(tmp_path / "1.npz") as one, np.load(tmp_path / "2.npz") as two:
         for name in one:
@@ -102,7 +108,8 @@ def test_a_cluster_stops_when_a_process_dies_and_resumes_without_loss(start, tmp
         with socket.create_server(("127.0.0.1", 0)) as probe:
             line += f" --devices 1 --coordinator 127.0.0.1:{probe.getsockname()[1]}"
         slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "2", "SLURM_PROCID": "1"}
-        return start(f"{line} --processes 2 --process-id 0"), start(line, **slurm)
+        writer = start(f"{line} --processes 2 --process-id 0", **ON_CPU)
+        return writer, start(line, **slurm, **ON_CPU)
 
     line = f"-m deluca_lite compare zero deep {SMALL} --steps 2k --seeds 3 --out a"
     writer, other = cluster(line)
