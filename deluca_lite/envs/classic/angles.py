@@ -13,10 +13,10 @@ def wrap_angle(angle: jax.Array) -> jax.Array:
 def sin_cos(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Both at once, to within 3e-7.
 
-    On a CPU, JAX before 0.12 calls the C library for one number at a time, which takes most of a
-    step. A series runs on many envs at once.
+    On a CPU, JAX's own take a third of a step, or most of it before JAX 0.12. A series is
+    vectorised across envs.
     """
-    if jax.__version_info__ >= (0, 12) or jnp.result_type(angle) != jnp.float32:
+    if jnp.result_type(angle) != jnp.float32:
         return jnp.sin(angle), jnp.cos(angle)
     half_turns = jnp.round(angle * (1 / math.pi))
     # π in two parts, the first so short that its multiples are exact.
