@@ -1,4 +1,4 @@
-"""A way round a fault in JAX 0.10, which cannot compile Philox keys in a sharded program.
+"""A way round a fault of JAX before 0.12, which cannot compile Philox keys in a sharded program.
 
 Its partitioner does not know the `mulhi` operation, so that is spelt as a widening product. The
 results are the same. Delete this file once the oldest supported JAX is 0.12.

@@ -23,8 +23,8 @@ FEWEST_IN_A_ROUND = 2**17
 def use_all_cores(count: int | None = None) -> None:
     """Make each CPU core a JAX device, so that the drivers spread their work over them.
 
-    Call it before anything is computed. Where there are GPUs, those are used instead. On JAX 0.10
-    it also lets XLA compile a small loop as one kernel, as later versions do unasked.
+    Call it before anything is computed. Where there are GPUs, those are used instead. Before JAX
+    0.12 it also lets XLA compile a small loop as one kernel, as later versions do unasked.
 
     Args:
         count: How many devices. By default, the cores that this process may run on.
@@ -39,7 +39,7 @@ def use_all_cores(count: int | None = None) -> None:
         ) from None
     # No option of a single compilation reaches this setting, so only the whole process can have it.
     flags = os.environ.get("XLA_FLAGS", "")
-    if jax.__version_info__ < (0, 11) and "xla_backend_extra_options" not in flags:
+    if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOPS}".strip()
 
 

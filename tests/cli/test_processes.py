@@ -103,6 +103,19 @@ def test_a_seed_draws_the_same_on_any_number_of_devices(start, tmp_path):
             np.testing.assert_allclose(one[name], two[name], atol=1e-4)
 
 
+SMALL_LOOP = """
+import jax, deluca_lite as dl
+dl.use_all_cores()
+loop = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x * x + 0.1, x))
+print(loop.lower(jax.numpy.zeros(1024)).compile().as_text())
+"""
+
+
+def test_using_all_cores_makes_a_small_loop_one_kernel(start, tmp_path):
+    (tmp_path / "script.py").write_text(SMALL_LOOP)
+    assert "xla_cpu_small_call" in finish(start("script.py", **ON_CPU))
+
+
 def test_a_cluster_stops_when_a_process_dies_and_resumes_without_loss(start, tmp_path):
     def cluster(line):
         with socket.create_server(("127.0.0.1", 0)) as probe:
