@@ -4,6 +4,7 @@ A worker is a script that prepares its work, warms it up and calls `serve`. All 
 comparison stay alive and are timed alternately, so that a noisy machine slows them alike.
 """
 
+import itertools
 import json
 import os
 import statistics
@@ -11,16 +12,27 @@ import subprocess
 import sys
 import time
 import venv
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
 
+
+def _same_jax() -> str:
+    """This environment's JAX, with its CUDA plugin if it has one, as far as gymnax allows."""
+    import jax
+
+    version = jax.__version__ if jax.__version_info__ < (0, 12) else "0.11.2"
+    plugins = [cuda for cuda in ("cuda12", "cuda13") if find_spec(f"jax_{cuda}_plugin")]
+    return f"jax[{plugins[-1]}]=={version}" if plugins else f"jax=={version}"
+
+
 # The peers need versions that rule out one another's.
 REQUIREMENTS = {
-    "gymnax": ["gymnax==1.1.0", "evosax", "jax==0.10.2"],
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
+    "gymnax": ["gymnax==1.1.0", "evosax", "jax"],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax"],
     "sb3": ["stable-baselines3", "torch==2.13.0"],
 }
 
@@ -30,6 +42,7 @@ class Worker(NamedTuple):
     arguments: Sequence[Any] = ()
     peer: str | None = None
     """A key of REQUIREMENTS, or None for this environment."""
+    variables: Mapping[str, str] = {}
 
 
 class Timing(NamedTuple):
@@ -43,10 +56,11 @@ def python_for(peer: str | None) -> str:
         return sys.executable
     folder = HERE.parent / f".venv-{peer}"
     python, stamp = folder / "bin" / "python", folder / "requirements.json"
-    if not stamp.exists() or json.loads(stamp.read_text()) != REQUIREMENTS[peer]:
+    wanted = [_same_jax() if name == "jax" else name for name in REQUIREMENTS[peer]]
+    if not stamp.exists() or json.loads(stamp.read_text()) != wanted:
         venv.create(folder, clear=True, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *REQUIREMENTS[peer]], check=True)
-        stamp.write_text(json.dumps(REQUIREMENTS[peer]))
+        subprocess.run([python, "-m", "pip", "install", "-q", *wanted], check=True)
+        stamp.write_text(json.dumps(wanted))
     return str(python)
 
 
@@ -72,7 +86,11 @@ def alternate(workers: Mapping[str, Worker], rounds: int = 7) -> dict[str, Timin
         for name, worker in workers.items():
             command = [python_for(worker.peer), HERE / worker.script, *map(str, worker.arguments)]
             processes[name] = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env=environment | worker.variables,
             )
             first[name] = _result(processes[name])
         results: dict[str, list[dict[str, float]]] = {name: [] for name in workers}
@@ -112,9 +130,9 @@ def run_process(command: Sequence[Any], cache: str | None = None) -> Process:
     return Process(output, time.perf_counter() - start, usage.ru_maxrss // 1024)
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    for cells in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, cells)), "|")
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    for cells in itertools.chain([header, ["---"] * len(header)], rows):
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def _result(process: Any) -> dict[str, float]:

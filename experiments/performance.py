@@ -1,10 +1,11 @@
 """Runs the speed benchmarks, and writes their tables and plot into docs/performance.md.
 
-The peers are installed on first use. Run nothing else meanwhile.
+They run on the CPU, and the peers are installed on first use. Run nothing else meanwhile.
 
     python experiments/performance.py [BENCHMARK ...]
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -48,7 +49,8 @@ def plot_rollouts(table):
 
 def main(names):
     for name in names:
-        output = subprocess.check_output([sys.executable, HERE / f"{name}.py"], text=True)
+        command, on_cpu = [sys.executable, HERE / f"{name}.py"], {"JAX_PLATFORMS": "cpu"}
+        output = subprocess.check_output(command, text=True, env=os.environ | on_cpu)
         table = [line for line in output.splitlines() if line.startswith("|")]
         print(*table, sep="\n", flush=True)
         before, _, after = re.split(f"<!-- /?{name} -->", PAGE.read_text(encoding="utf-8"))

@@ -12,7 +12,7 @@ import sys
 from peers import Worker, alternate, print_table, serve
 
 ENVS = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
-LENGTHS = {1: 50_000, 16: 8_000, 256: 1_000, 4096: 200}
+LENGTHS = {1: 50_000, 16: 8_000, 256: 1_000, 4096: 200, 65_536: 200}
 GYMNASIUM_LENGTHS = {1: 1_000, 16: 200, 256: 20, 4096: 4}
 
 
@@ -117,7 +117,7 @@ def main(env_ids):
 
     rows = []
     for env_id in env_ids:
-        for count in LENGTHS:
+        for count in (1, 16, 256, 4096):
             workers = {
                 name: Worker("rollout_speed.py", ["worker", name, env_id, count, SMALL_LOOPS], peer)
                 for name, (_, peer) in LIBRARIES.items()

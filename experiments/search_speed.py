@@ -13,7 +13,7 @@ from peers import Worker, alternate, print_table, serve
 STEPS, SIGMA, LEARNING_RATE = 2_000_000, 0.2, 0.1
 
 
-def ours(env_id, population):
+def ours(env_id, population, budget=STEPS):
     import deluca_lite as dl
 
     dl.use_all_cores()
@@ -22,12 +22,12 @@ def ours(env_id, population):
 
     def work(seed):
         agent = dl.make_agent("ars", env, seed, agent="linear", **settings)
-        return dl.train(agent, env, STEPS, seed, progress=False).steps
+        return dl.train(agent, env, budget, seed, progress=False).steps
 
     return work
 
 
-def evosax(env_id, population):
+def evosax(env_id, population, budget=STEPS):
     import jax
     import jax.numpy as jnp
     import optax
@@ -63,7 +63,7 @@ def evosax(env_id, population):
     @jax.jit
     def run(key):
         loop = (key, search.init(key, start, settings), problem.init(key), 0.0)
-        return jax.lax.while_loop(lambda loop: loop[3] < STEPS, generation, loop)
+        return jax.lax.while_loop(lambda loop: loop[3] < budget, generation, loop)
 
     return lambda seed: jax.block_until_ready(run(jax.random.key(seed)))[3]
 
@@ -85,6 +85,6 @@ def main():
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["worker"]:
-        serve({"ours": ours, "evosax": evosax}[sys.argv[2]](sys.argv[3], int(sys.argv[4])))
+        serve({"ours": ours, "evosax": evosax}[sys.argv[2]](sys.argv[3], *map(int, sys.argv[4:])))
     else:
         main()
