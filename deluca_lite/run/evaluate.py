@@ -81,9 +81,8 @@ def run_fused(
 ) -> tuple[jax.Array, jax.Array]:
     def run_group(key: jax.Array) -> Any:
         count = min(episodes, fused.MOST_AT_ONCE)
-        return fused.run_episodes(agent, params, env, key, count, explore, keep=False, mesh=mesh)[
-            :2
-        ]
+        done = fused.run_episodes(agent, params, env, key, count, explore, keep=False, mesh=mesh)
+        return done.returns, done.lengths
 
     returns, lengths = jax.lax.map(run_group, fused.group_keys(seed, episodes))
     return returns.ravel()[:episodes], lengths.ravel()[:episodes]

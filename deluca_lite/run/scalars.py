@@ -10,6 +10,9 @@ import numpy as np
 from deluca_lite.core.small import UNROLL_LIMIT
 from deluca_lite.core.tracing import PyTree
 
+_MOST_ENTRIES = 32
+"""More would cost a second of compilation, for little speed."""
+
 
 @jax.tree_util.register_pytree_node_class
 class _Parts:
@@ -31,9 +34,8 @@ def split(tree: PyTree, most_axes: int = 1) -> PyTree:
 
     def visit(leaf: Any) -> Any:
         shape = np.shape(leaf)
-        if 0 < len(shape) <= most_axes and all(0 < size <= UNROLL_LIMIT for size in shape):
-            return _Parts(map(visit, leaf.T))
-        return leaf
+        is_short = 0 < len(shape) <= most_axes and max(shape) <= UNROLL_LIMIT
+        return _Parts(map(visit, leaf.T)) if is_short and 0 < leaf.size <= _MOST_ENTRIES else leaf
 
     return jax.tree.map(visit, tree)
 
