@@ -19,7 +19,7 @@ def tasks():
     for env_id, count in sizes + [(env_id, 4096) for env_id in ENVS[1:]]:
         yield f"Rollout, {env_id}, {count:,} envs", "rollout_speed.py", "gymnax", (env_id, count)
     for env_id, population in ((ENVS[0], 256), (ENVS[0], 4096), (ENVS[1], 4096)):
-        arguments = (env_id, population, 8000 * population)
+        arguments = (env_id, population)
         yield f"ARS, {env_id}, population {population:,}", "search_speed.py", "evosax", arguments
     for label, seeds in (("1 seed", 1), ("8 seeds", 8)):
         yield f"PPO, {label}", "ppo_speed.py", "rejax", (seeds, "all")

@@ -10,10 +10,12 @@ import sys
 
 from peers import Worker, alternate, print_table, serve
 
-STEPS, SIGMA, LEARNING_RATE = 2_000_000, 0.2, 0.1
+SIGMA, LEARNING_RATE = 0.2, 0.1
+STEPS = {32: 2_000_000, 256: 2_000_000, 4096: 32_000_000}
+"""For each population."""
 
 
-def ours(env_id, population, budget=STEPS):
+def ours(env_id, population):
     import deluca_lite as dl
 
     dl.use_all_cores()
@@ -22,12 +24,12 @@ def ours(env_id, population, budget=STEPS):
 
     def work(seed):
         agent = dl.make_agent("ars", env, seed, agent="linear", **settings)
-        return dl.train(agent, env, budget, seed, progress=False).steps
+        return dl.train(agent, env, STEPS[population], seed, progress=False).steps
 
     return work
 
 
-def evosax(env_id, population, budget=STEPS):
+def evosax(env_id, population):
     import jax
     import jax.numpy as jnp
     import optax
@@ -63,7 +65,7 @@ def evosax(env_id, population, budget=STEPS):
     @jax.jit
     def run(key):
         loop = (key, search.init(key, start, settings), problem.init(key), 0.0)
-        return jax.lax.while_loop(lambda loop: loop[3] < budget, generation, loop)
+        return jax.lax.while_loop(lambda loop: loop[3] < STEPS[population], generation, loop)
 
     return lambda seed: jax.block_until_ready(run(jax.random.key(seed)))[3]
 
@@ -71,7 +73,7 @@ def evosax(env_id, population, budget=STEPS):
 def main():
     rows = []
     for env_id in ("CartPole-v1", "Pendulum-v1"):
-        for population in (32, 256):
+        for population in STEPS:
             workers = {
                 name: Worker("search_speed.py", ["worker", name, env_id, population], peer)
                 for name, peer in {"ours": None, "evosax": "gymnax"}.items()
@@ -85,6 +87,6 @@ def main():
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["worker"]:
-        serve({"ours": ours, "evosax": evosax}[sys.argv[2]](sys.argv[3], *map(int, sys.argv[4:])))
+        serve({"ours": ours, "evosax": evosax}[sys.argv[2]](sys.argv[3], int(sys.argv[4])))
     else:
         main()
