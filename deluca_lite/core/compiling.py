@@ -33,6 +33,13 @@ def drawn_once(numbers: Tree) -> Tree:
     return jax.lax.optimization_barrier(fenced)
 
 
+def in_turn(function: Callable[[jax.Array], Tree], rows: jax.Array) -> Tree:
+    """`jax.lax.map`, less the loop for a single row, which XLA takes long to be rid of."""
+    if len(rows) > 1:
+        return jax.lax.map(function, rows)
+    return jax.tree.map(lambda leaf: leaf[None], function(rows[0]))
+
+
 def compile_ahead(jitted: Any, *args: Any) -> bool:
     """Have XLA begin on `jitted(*args)` in a thread, while Python goes on to trace the next one.
 

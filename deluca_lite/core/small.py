@@ -9,11 +9,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deluca_lite.core.compiling import fence
 from deluca_lite.core.tracing import Tree, is_float
 
 UNROLL_LIMIT = 8
+PAIRWISE_LIMIT = 32
+"""Up to this many values are put in order by comparing each pair, since a sort is never fused."""
 
 
 def each(function: Callable[..., Any], *vectors: jax.Array) -> Any:
@@ -54,6 +57,19 @@ def argmax(vector: jax.Array) -> jax.Array:
         index = jnp.where(vector[position] > best, position, index)
         best = jnp.maximum(best, vector[position])
     return index
+
+
+def best_first(scores: jax.Array, tie_breaks: jax.Array) -> jax.Array:
+    """Indices by falling score, then by falling tie-break, then in order. None may be NaN."""
+    count = len(scores)
+    if count > PAIRWISE_LIMIT:
+        return jnp.lexsort((-tie_breaks, -scores))
+    ahead: Any = np.tri(count, k=-1, dtype=bool)
+    for values in (tie_breaks, scores):
+        own, other = values[:, None], values[None]
+        ahead = jnp.where(other == own, ahead, other > own)
+    places, indices = ahead.sum(axis=1), np.arange(count)
+    return jnp.where(places[None] == indices[:, None], indices[None], 0).sum(axis=1)
 
 
 def softmax_choice(logits: jax.Array, uniform: jax.Array | None) -> tuple[jax.Array, jax.Array]:

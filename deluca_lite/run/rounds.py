@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import sharding
+from deluca_lite.core import sharding, small
+from deluca_lite.core.compiling import in_turn
 from deluca_lite.core.schedules import Episodes, Schedule, Steps, Trials
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.core.trajectory import Outcomes
@@ -94,7 +95,7 @@ def _try_candidates(
         return fused.run_episodes(agent, params, env, key, schedule.episodes, True, keep=False)
 
     def try_share(indices: jax.Array) -> fused.Finished:
-        done = jax.lax.map(jax.vmap(try_one), indices.reshape(-1, _group_size(len(indices))))
+        done = in_turn(jax.vmap(try_one), indices.reshape(-1, _group_size(len(indices))))
         return jax.tree.map(lambda x: jnp.moveaxis(jax.lax.collapse(x, 0, 2), 0, 1), done)
 
     indices = jnp.arange(schedule.population, dtype=jnp.int32)
@@ -109,8 +110,10 @@ def _group_size(candidates: int) -> int:
 def _ending_steps(lengths: jax.Array) -> jax.Array:
     """For episodes that start together and step in turn, the total of steps when each ends."""
     count = len(lengths)
-    if count == 1:
-        return lengths
+    if count <= small.PAIRWISE_LIMIT:
+        own, other = lengths[:, None], lengths[None]
+        has_ended = (other < own) | ((other == own) & np.tri(count, dtype=bool))
+        return jnp.where(has_ended, other, own - 1).sum(axis=1, dtype=jnp.int32)
     order = jnp.argsort(lengths, stable=True)
     ordered = lengths[order]
     still_running = jnp.arange(count - 1, -1, -1, dtype=jnp.int32)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from deluca_lite.core import small
 from deluca_lite.core.settings import Count, NonNegative
 from deluca_lite.search.strategy import Antithetic, SearchState, weighted_sum
 
@@ -32,7 +33,7 @@ class ARS(Antithetic):
         top = self.top or max(self.population // 4, 1)
         pairs = scores.reshape(2, -1)
         # Among directions that tie, as at a score's ceiling, those with a worse side say more.
-        best = jnp.lexsort((pairs.min(axis=0), -pairs.max(axis=0)))[:top]
+        best = small.best_first(pairs.max(axis=0), -pairs.min(axis=0))[:top]
         used = _finite(pairs[:, best])
         spread = used.std()
         weights = (used[0] - used[1]) / (top * jnp.where(spread > 0, spread, 1))

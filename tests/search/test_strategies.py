@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import deluca_lite as dl
+from deluca_lite.core import small
 from deluca_lite.search import ARS, CMAES, ES
 
 with warnings.catch_warnings():
@@ -70,6 +71,13 @@ def test_ars_takes_the_papers_step(order, scale):
     top = np.argsort(-np.maximum(plus, minus))[:3]
     step = 0.3 / (3 * np.std([plus[top], minus[top]])) * (plus - minus)[top] @ directions[top]
     np.testing.assert_allclose(tell(strategy, state, scores).mean, 1 + step, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 7, 32, 33])
+@given(st.integers(0, 999))
+def test_directions_rank_as_numpy_sorts_them(count, seed):
+    scores, ties = np.random.default_rng(seed).choice([-np.inf, -0.0, 0, 1, np.inf], (2, count))
+    assert jax.jit(small.best_first)(scores, ties).tolist() == np.lexsort((-ties, -scores)).tolist()
 
 
 @given(st.lists(st.integers(0, 4), min_size=8, max_size=8))
