@@ -11,7 +11,9 @@ import deluca_lite as dl
 from deluca_lite.cli import output, terminal
 from deluca_lite.cli.terminal import say
 from deluca_lite.report.tensorboard import TensorBoardLog
+from deluca_lite.run.fused_training import FusedTrainer
 from deluca_lite.run.jobs import stopwatch
+from deluca_lite.run.seated import is_seated
 from deluca_lite.run.setting_up import describe_source
 from deluca_lite.run.train import generation_window
 
@@ -52,6 +54,7 @@ def train(
     try:
         with stopwatch() as times, ThreadPoolExecutor(1) as beside:
             if isinstance(described, dl.envs.Env) and made.learns:
+                _begin_compiling(made, described, experiment.steps)
                 beside.submit(_warm_up, made, described, experiment.episodes)
             run = dl.train(
                 made,
@@ -91,6 +94,13 @@ def train(
         gains = {name: gain for name, gain in run.agent.params.items() if gain.size == 1}
         say(", ".join(f"{name} = {gain.item():.6g}" for name, gain in gains.items()))
     say(f"The returns, plot, checkpoint and settings are in {folder}")
+
+
+def _begin_compiling(agent: dl.agents.Agent, env: dl.envs.Env, steps: int) -> None:
+    """The training takes longest to compile, so nothing may share Python with its tracing."""
+    if not is_seated(agent, env):
+        trainer = FusedTrainer(agent, env, steps, seed=0, steady=False)
+        trainer.begin_compiling(agent._params(), agent._state.learner)
 
 
 def _warm_up(agent: dl.agents.Agent, env: dl.envs.Env, episodes: int) -> None:

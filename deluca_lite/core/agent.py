@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 
-from deluca_lite.core import authoring, checkpoint, lifecycle, memory, policy, spaces
+from deluca_lite.core import authoring, checkpoint, keys, lifecycle, memory, policy, spaces
 from deluca_lite.core.faults import Watch, fault_error
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
@@ -197,7 +197,8 @@ class Agent(Module):
         live = self._state.live
         if self._check_owner() == EAGER:
             vars(self).setdefault("_watch", Watch()).reset(bool(live.flags & lifecycle.HAS_LEARNED))
-        self._store(lifecycle.fresh_state(self._pure(), live.key, self._gains(), False))
+        first_keys = jax.random.key_data(keys.split(keys.wrap(live.key)))
+        self._store(lifecycle.fresh_state(self._pure(), first_keys, self._gains()))
 
     @property
     def params(self) -> PyTree:
@@ -258,13 +259,14 @@ class Agent(Module):
             )
         vars(self).update(_schedule=schedule, _state=None)
         self._seal()
-        shapes = lifecycle.fresh_state.eval_shape(self._pure(), self.seed, self._gains(), True)
+        first_keys = keys.first_keys(self.seed, "agent")
+        shapes = lifecycle.fresh_state.eval_shape(self._pure(), first_keys, self._gains())
         memory.require(2 * memory.size_of(shapes), f"This {type(self).__name__}", memory.SMALLER)
         self._restart(self.seed)
 
     def _restart(self, seed: Any) -> None:
         given = self._gains()
-        state = lifecycle.fresh_state(self._pure(), seed, given, True)
+        state = lifecycle.fresh_state(self._pure(), keys.first_keys(seed, "agent"), given)
         state = state._replace(params=None) if given else state
         vars(self).update(seed=seed, _state=state, _shared=True)
 

@@ -1,5 +1,6 @@
 """Random keys. All are Philox, which on a CPU is several times cheaper than JAX's default."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core import mulhi
+from deluca_lite.core.compiling import HastyJit
 from deluca_lite.core.tracing import is_concrete
 
 _IMPL = "philox4x32"
@@ -32,8 +34,31 @@ def is_key(value: Any) -> bool:
 
 def stream(seed: Any, purpose: str) -> jax.Array:
     """The key for one use of `seed`, so that an agent and an env with equal seeds draw apart."""
-    tag = int.from_bytes(purpose.encode()[:4], "little")
-    return fold_in(_held(jax.random.key(seed, impl=_IMPL)), np.uint32(tag))
+    return _stream(seed, _tag(purpose))
+
+
+def first_keys(seed: Any, purpose: str, count: int = 2) -> Any:
+    """The raw data of `split(stream(seed, purpose), count)`.
+
+    Call it outside a program and pass the result in. All callers then share one compilation, and
+    each program is three hashes shorter.
+    """
+    # A key does not depend on how many follow it.
+    data = _first_keys(check_seed(seed), _tag(purpose), max(count, 2))
+    return (np.asarray(data) if is_concrete(data) else data)[:count]
+
+
+@functools.partial(HastyJit, static_argnums=2)
+def _first_keys(seed: Any, tag: Any, count: int) -> jax.Array:
+    return jax.random.key_data(split(_stream(seed, tag), count))
+
+
+def _stream(seed: Any, tag: Any) -> jax.Array:
+    return fold_in(_held(jax.random.key(seed, impl=_IMPL)), tag)
+
+
+def _tag(purpose: str) -> np.uint32:
+    return np.uint32(int.from_bytes(purpose.encode()[:4], "little"))
 
 
 def split(key: jax.Array, count: int = 2) -> jax.Array:

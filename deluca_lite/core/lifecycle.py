@@ -8,7 +8,6 @@ In a Python loop `judge`, `record` and `prepare_update` run on NumPy values, whi
 of the time that one dispatch to JAX would.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -131,11 +130,10 @@ def learn(
     )
 
 
-@functools.partial(HastyJit, static_argnames="seeded")
-def fresh_state(agent: Any, source: jax.Array, params: PyTree, seeded: bool) -> State:
-    """A new agent's state, from a seed or raw key data. `params` are drawn unless given."""
-    data = jax.random.key_data(keys.stream(source, "agent")) if seeded else source
-    data, key = keys.advance(data)
+@HastyJit
+def fresh_state(agent: Any, first_keys: jax.Array, params: PyTree) -> State:
+    """A new agent's state, from the raw data of two keys. `params` are drawn unless given."""
+    data, key = first_keys[0], keys.wrap(first_keys[1])
     params_key, learner_key = keys.split(key)
     params = strongly_typed(agent.init(params_key) if params is None else params)
     memory = first_memory(agent, params)

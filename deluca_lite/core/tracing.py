@@ -99,6 +99,29 @@ def same_structure(first: PyTree, second: PyTree) -> bool:
     return bool(structure == jax.tree.structure(second))
 
 
+def batched_as(tree: Tree, model: PyTree) -> Tree:
+    """`tree` exactly, all mapped over by each enclosing `vmap` that maps over it or `model`.
+
+    Under `vmap` JAX goes through a loop's body again whenever more of its carry turns out to be
+    mapped over. With a carry that is so from the start, once is enough.
+    """
+    return _batched_as(tree, jax.tree.leaves(model))
+
+
+@jax.custom_batching.custom_vmap
+def _batched_as(tree: Tree, model: list[Any]) -> Tree:
+    return tree
+
+
+@_batched_as.def_vmap
+def _batched_as_rule(size: int, batched: Any, tree: PyTree, model: list[Any]) -> Any:
+    def widen(leaf: jax.Array, is_batched: bool) -> jax.Array:
+        return leaf if is_batched else jax.lax.broadcast(leaf, (size,))
+
+    tree = _batched_as(jax.tree.map(widen, tree, batched[0]), model)
+    return tree, jax.tree.map(lambda _: True, tree)
+
+
 @jax.custom_batching.custom_vmap
 def any_in_batch(condition: jax.Array) -> jax.Array:
     """`condition.any()`, taken over enclosing `vmap`s too.

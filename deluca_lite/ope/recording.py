@@ -54,7 +54,7 @@ def _fused(agent: Agent, env: Env, episodes: int, seed: Any, explore: bool) -> I
         f"Recording {count:,} episodes of up to {env.max_steps:,} steps",
         "Record fewer at a time, or lower the env's max_steps.",
     )
-    for group, key in enumerate(fused.group_keys(seed, episodes)):
+    for group, key in enumerate(keys.wrap(fused.group_keys(seed, episodes))):
         arguments = (agent._pure(), agent._params(), env._pure(), key)
         batch = _run_episodes(*arguments, count, explore, True).batch._replace(extras=None)
         yield take(jax.device_get(batch), np.s_[:, : episodes - group * count])

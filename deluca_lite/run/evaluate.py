@@ -8,6 +8,7 @@ import numpy as np
 
 from deluca_lite.core import keys
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.compiling import in_turn
 from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.settings import whole_number
@@ -50,7 +51,8 @@ def evaluate(
     with open_env(env, min(episodes, GYMNASIUM_COPIES)) as source:
         check_fit(agent, source)
         if isinstance(source, Env):
-            arguments = (agent._pure(), agent._params(), source._pure(), seed)
+            group_keys = fused.group_keys(seed, episodes)
+            arguments = (agent._pure(), agent._params(), source._pure(), group_keys)
             if seated.is_seated(agent, source):
                 played = seated.play_episodes(*arguments, episodes, explore)
                 returns, lengths, each = jax.device_get(played)
@@ -77,14 +79,20 @@ def checked_evaluation(agent: Agent, returns: np.ndarray, lengths: np.ndarray) -
 
 
 def run_fused(
-    agent: Any, params: PyTree, env: Env, seed: Any, episodes: int, explore: bool, mesh: Any = None
+    agent: Any,
+    params: PyTree,
+    env: Env,
+    group_keys: Any,
+    episodes: int,
+    explore: bool,
+    mesh: Any = None,
 ) -> tuple[jax.Array, jax.Array]:
     def run_group(key: jax.Array) -> Any:
         count = min(episodes, fused.MOST_AT_ONCE)
         done = fused.run_episodes(agent, params, env, key, count, explore, keep=False, mesh=mesh)
         return done.returns, done.lengths
 
-    returns, lengths = jax.lax.map(run_group, fused.group_keys(seed, episodes))
+    returns, lengths = in_turn(run_group, keys.wrap(group_keys))
     return returns.ravel()[:episodes], lengths.ravel()[:episodes]
 
 

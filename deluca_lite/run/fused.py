@@ -19,6 +19,7 @@ from deluca_lite.core.tracing import (
     PyTree,
     all_finite,
     any_in_batch,
+    batched_as,
     float_dtype,
     select,
     zeros_like,
@@ -169,9 +170,9 @@ def is_sound(rows: Batch) -> jax.Array:
     return all_finite(values, rows.reward.ndim) & ~jnp.isnan(rows.log_prob)
 
 
-def group_keys(seed: Any, episodes: int) -> jax.Array:
-    """A key for each group of an evaluation's episodes."""
-    return keys.split(keys.stream(seed, "evaluate"), math.ceil(episodes / MOST_AT_ONCE))
+def group_keys(seed: Any, episodes: int) -> Any:
+    """The raw data of a key for each group of an evaluation's episodes."""
+    return keys.first_keys(seed, "evaluate", math.ceil(episodes / MOST_AT_ONCE))
 
 
 def run_episodes(
@@ -232,6 +233,7 @@ def _finish(
     count, blocks = len(workers.time), math.ceil(env.max_steps / _BLOCK)
     carry = (workers, jnp.ones(count, bool))
     batch = zeros_like(jax.eval_shape(run_block, carry, 0)[1], blocks) if keep else None
+    carry, batch = batched_as((carry, batch), (params, workers))
     (workers, _), _, batch = jax.lax.while_loop(
         lambda loop: any_in_batch(loop[0][1]), extend, (carry, jnp.int32(0), batch)
     )

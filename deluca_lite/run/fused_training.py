@@ -15,6 +15,7 @@ from deluca_lite.core.schedules import Steps, Trials
 from deluca_lite.core.tracing import (
     PyTree,
     any_in_batch,
+    batched_as,
     float_dtype,
     is_float,
     select,
@@ -48,8 +49,8 @@ def budget(spent: int, steps: int) -> Budget:
     return Budget(left, np.int32(pause_after), number(spent / steps), number(1 / steps))
 
 
-def first_carry(agent: Any, env: Any, params: PyTree, learner: PyTree, seed: Any) -> Carry:
-    data, key = keys.advance(jax.random.key_data(keys.stream(seed, "train")))
+def first_carry(agent: Any, env: Any, params: PyTree, learner: PyTree, first_keys: Any) -> Carry:
+    data, key = first_keys[0], keys.wrap(first_keys[1])
     schedule = schedule_of(agent)
     workers = None
     if isinstance(schedule, Steps):
@@ -70,7 +71,7 @@ def working_size(agent: Any, env: Any) -> int:
 
 @jax.jit
 def _first_round(agent: Any, env: Any, params: PyTree, learner: PyTree) -> Round:
-    carry = first_carry(agent, env, params, learner, seed=0)
+    carry = first_carry(agent, env, params, learner, keys.first_keys(0, "train"))
     return collect(agent, env, carry, keys.wrap(carry.key))
 
 
@@ -117,7 +118,8 @@ def run_chunk(
 
     zero = jnp.zeros((), jnp.int32)
     log = zeros_like(Endings(jnp.zeros((), float_dtype()), zero, zero), rounds, slots)
-    carry, _, *report = jax.lax.while_loop(goes_on, run_round, (carry, zero, zero, NEVER, log))
+    tally = batched_as((zero, NEVER, log), carry.key)
+    carry, _, *report = jax.lax.while_loop(goes_on, run_round, (carry, zero, *tally))
     return carry, report
 
 
@@ -167,7 +169,8 @@ class FusedTrainer:
 
     def __init__(self, agent: Any, env: Any, steps: int, seed: Any, steady: bool) -> None:
         memory.require(working_size(agent, env), f"Training {type(agent).__name__}", memory.SMALLER)
-        self._agent, self._env, self._steps, self._seed = agent._pure(), env._pure(), steps, seed
+        self._agent, self._env, self._steps = agent._pure(), env._pure(), steps
+        self._first_keys = keys.first_keys(seed, "train")
         schedule = schedule_of(agent)
         self._mesh = devices.local_mesh(*round_shape(schedule, env), devices.FEWEST_IN_A_ROUND)
         gradient_mesh = _gradient_mesh(agent)
@@ -177,12 +180,16 @@ class FusedTrainer:
         # The other schedules are told their progress, whose rounding depends on the chunks.
         self._paced, self._pause_after = isinstance(schedule, Trials) and not steady, 0
 
-    def start(self, params: PyTree, learner: PyTree, spent: int) -> Carry:
-        arguments = (self._agent, self._env, params, learner, self._seed)
+    def begin_compiling(self, params: PyTree, learner: PyTree) -> None:
+        """Returns once Python's part is done, while XLA goes on in other threads."""
+        arguments = (self._agent, self._env, params, learner, self._first_keys)
         if compile_ahead(_first_carry, *arguments):
-            carry, left = _first_carry.eval_shape(*arguments), budget(spent, self._steps)
+            carry, left = _first_carry.eval_shape(*arguments), budget(0, self._steps)
             compile_ahead(_run_chunk, self._agent, self._env, carry, left, self._mesh)
-        return _first_carry(*arguments)
+
+    def start(self, params: PyTree, learner: PyTree, spent: int) -> Carry:
+        self.begin_compiling(params, learner)
+        return _first_carry(self._agent, self._env, params, learner, self._first_keys)
 
     def advance(self, carry: Carry, spent: int) -> tuple[Carry, Chunk]:
         left, start = budget(spent, self._steps), time.perf_counter()

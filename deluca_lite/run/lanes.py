@@ -14,7 +14,7 @@ from deluca_lite.core.compiling import HastyJit, compile_ahead
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.rows import take
 from deluca_lite.core.tracing import PyTree
-from deluca_lite.run import cluster, devices, fused_training
+from deluca_lite.run import cluster, devices, fused, fused_training
 from deluca_lite.run.evaluate import checked_evaluation, run_fused
 from deluca_lite.run.jobs import Job, Result
 from deluca_lite.run.progress import NO_STEPS, Chunk, divergence_message, joined
@@ -51,16 +51,17 @@ def run_lanes(
         return devices.put(jax.tree.map(_stack, *rows, *rows[-1:] * (width - len(rows))), mesh)
 
     models = stacked([(a._pure(), job.env._pure()) for a, job in zip(agents, jobs, strict=True)])
-    seeds = stacked([np.uint32(job.seed) for job in jobs])
+    group_keys = stacked([fused.group_keys(job.seed, episodes) for job in jobs])
     params = stacked([agent._params() for agent in agents])
 
     def evaluating(params: PyTree) -> Any:
-        return run_fused, mesh, (models[0], params, models[1], seeds), (episodes, False)
+        return run_fused, mesh, (models[0], params, models[1], group_keys), (episodes, False)
 
     history = [[NO_STEPS] for _ in jobs]
     if agents[0].learns:
         learner = stacked([agent._state.learner for agent in agents])
-        starting = (fused_training.first_carry, mesh, (*models, params, learner, seeds))
+        first_keys = stacked([keys.first_keys(job.seed, "train") for job in jobs])
+        starting = (fused_training.first_carry, mesh, (*models, params, learner, first_keys))
         compile_ahead(_hasty_each, *starting)
         compile_ahead(_each, *evaluating(params))
         carry = _hasty_each(*starting)

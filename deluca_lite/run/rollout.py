@@ -15,7 +15,7 @@ from deluca_lite.core.rows import stack, take
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import PyTree, is_concrete
 from deluca_lite.core.trajectory import Batch, Trajectory
-from deluca_lite.run import devices, fused, hosted
+from deluca_lite.run import devices, fused, hosted, pages
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.progress import divergence_message
 from deluca_lite.run.setting_up import check_fit, described, open_env
@@ -33,12 +33,13 @@ def rollout(
     agent_params = agent._params() if isinstance(agent, Agent) else None
     with open_env(env, num_envs, length * num_envs) as source:
         check_fit(agent, source)
-        _check_size(source, length, num_envs)
+        size = _checked_size(source, length, num_envs)
         if isinstance(source, Env):
-            arguments = (agent._pure(), agent_params, source._pure(), seed)
+            first_keys = keys.first_keys(seed, "rollout")
+            arguments = (agent._pure(), agent_params, source._pure(), first_keys)
             mesh = devices.local_mesh(num_envs, length)
-            _reuse_large_blocks()
-            run = _on_one_device if mesh is None else _on_several
+            pages.reuse_freed_blocks()
+            run = _on_huge_pages if pages.wants_huge_pages(size) else _compiled(mesh is not None)
             trajectory, sound = run(*arguments, length, num_envs, explore, mesh)
             if is_concrete(sound) and not sound:
                 _raise(agent, int(np.argmin(fused.is_sound(trajectory))) + 1)  # type: ignore[arg-type]
@@ -55,13 +56,13 @@ def _fused(
     agent: Any,
     params: PyTree,
     env: Env,
-    seed: Any,
+    first_keys: Any,
     length: int,
     num_envs: int,
     explore: bool,
     mesh: Any,
 ) -> tuple[Trajectory, jax.Array]:
-    start_key, key = keys.split(keys.stream(seed, "rollout"))
+    start_key, key = keys.wrap(first_keys)
     workers = fused.start_workers(agent, params, env, start_key, num_envs)
     rows = fused.run_steps(agent, params, env, workers, key, length, explore, mesh)[1]
     # A number less itself is zero unless it is NaN or infinite, and a sum is a fast pass. For
@@ -71,23 +72,32 @@ def _fused(
     return _trajectory(rows), (probe == 0) & ~jnp.isnan(rows.log_prob.sum())
 
 
-_on_one_device = jax.jit(_fused, static_argnums=(4, 5, 6, 7))
-# Where each core is busy as a device, a kernel that is split among threads only waits for them.
-_on_several = jax.jit(
-    _fused,
-    static_argnums=(4, 5, 6, 7),
-    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
-)
+@functools.cache
+def _compiled(is_spread: bool) -> Any:
+    return jax.jit(_fused, static_argnums=(4, 5, 6, 7), compiler_options=_options(is_spread))
 
 
 @functools.cache
-def _reuse_large_blocks() -> None:
-    """Spare a large trajectory the page faults of new memory, which cost as much as its steps.
+def _compiled_into(is_spread: bool) -> Any:
+    """As `_compiled`, with a first argument whose memory the trajectory takes."""
+    return jax.jit(
+        lambda blank, *arguments: _compiled(False)(*arguments),
+        static_argnums=(5, 6, 7, 8),
+        donate_argnums=0,
+        keep_unused=True,
+        compiler_options=_options(is_spread),
+    )
 
-    glibc gives large blocks back to the system when they are freed. Once it has seen one of
-    nearly 32 MiB go, it keeps those up to that size for reuse (see M_MMAP_THRESHOLD in mallopt).
-    """
-    np.empty(2**25 - 2**16, np.uint8)
+
+def _options(is_spread: bool) -> dict[str, str] | None:
+    """Where each core is busy as a device, a kernel that is split among threads only waits."""
+    return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else None
+
+
+def _on_huge_pages(*arguments: Any) -> tuple[Trajectory, jax.Array]:
+    mesh = arguments[-1]
+    shapes, _ = _compiled(False).eval_shape(*arguments)
+    return _compiled_into(mesh is not None)(pages.blank(shapes, mesh, axis=1), *arguments)
 
 
 def _hosted(agent: Agent, pool: Pool, length: int, seed: Any, explore: bool) -> Trajectory:
@@ -109,17 +119,20 @@ def _trajectory(rows: Batch) -> Trajectory:
     return Trajectory(*rows[: len(Trajectory._fields)])
 
 
-def _check_size(source: Env | Pool, length: int, num_envs: int) -> None:
+def _checked_size(source: Env | Pool, length: int, num_envs: int) -> int:
+    """About the bytes in the trajectory, or 0 if it is too short to be worth counting."""
     if length * num_envs < 2**16:
-        return
+        return 0
     env = described(source)
     pair = source._spaces if isinstance(source, Env) else (env.observation_space, env.action_space)
     obs, action = (memory.size_of(spaces.example(space)) for space in pair)
+    size = length * num_envs * (2 * obs + action + 10)
     memory.require(
-        2 * length * num_envs * (2 * obs + action + 10),
+        2 * size,
         f"A rollout of {length:,} steps in {num_envs:,} envs",
         "Take several shorter ones, or use evaluate or train, which keep only the returns.",
     )
+    return size
 
 
 def _raise(agent: Agent, step: int) -> None:

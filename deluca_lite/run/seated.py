@@ -9,6 +9,7 @@ import numpy as np
 
 from deluca_lite.agents import Pair
 from deluca_lite.core import keys, lifecycle, memory
+from deluca_lite.core.compiling import in_turn
 from deluca_lite.core.tracing import PyTree, all_finite, float_dtype
 from deluca_lite.envs import Game
 from deluca_lite.run import fused
@@ -84,7 +85,7 @@ def _run_chunk(pair: Any, game: Any, carry: Carry, budget: Budget) -> tuple[Carr
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
 def play_episodes(
-    pair: Any, params: PyTree, game: Any, seed: Any, episodes: int, explore: bool
+    pair: Any, params: PyTree, game: Any, group_keys: Any, episodes: int, explore: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each episode's total return, its length, and each player's return."""
 
@@ -93,8 +94,8 @@ def play_episodes(
         done = fused.run_episodes(pair, params, game, key, count, explore, keep=True)
         return done.returns, done.lengths, _by_player(done)
 
-    groups = fused.group_keys(seed, episodes)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:episodes], jax.lax.map(play, groups))
+    groups = in_turn(play, keys.wrap(group_keys))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:episodes], groups)
 
 
 def _by_player(done: Any) -> jax.Array:

@@ -80,6 +80,9 @@ dl.use_all_cores(count := int(sys.argv[1]))
 env = dl.make_env("CartPole-v1", max_steps=64)
 steps = dl.rollout(dl.make_agent("random", env), env, length=512, num_envs=64)
 assert len(steps.obs.devices()) == count
+dl.run.pages._LARGE = 0
+on_huge_pages = dl.rollout(dl.make_agent("random", env), env, length=512, num_envs=64)
+assert all(map(np.array_equal, steps, on_huge_pages))
 run = dl.train(dl.make_agent("ars", env, population=4096), env, 200_000)
 assert len(run.agent.params["weights"].devices()) == 1
 scores = dl.compare(["random"], env, 1, seeds=3, episodes=5).scores["random"]

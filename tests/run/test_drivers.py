@@ -1,4 +1,6 @@
 import contextlib
+import re
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -11,7 +13,8 @@ from support import Recorder, assert_close, assert_same, compilations, differ
 
 import deluca_lite as dl
 from deluca_lite.agents import Deep, Zero
-from deluca_lite.run import fused_training, rounds, subprocesses
+from deluca_lite.core import keys
+from deluca_lite.run import fused_training, pages, rounds, subprocesses
 
 
 class Counter(dl.envs.Env):
@@ -145,6 +148,57 @@ def test_what_is_compiled_ahead_is_not_compiled_again():
     assert compiled.count("jit(_over_lanes)") == 3  # to start, to train and to evaluate
 
 
+@pytest.mark.parametrize("count", [1, 2, 9, 32, 33, 70])
+def test_episodes_that_start_together_end_in_the_order_of_their_lengths(count):
+    lengths = np.random.default_rng(count).integers(1, 12, count, dtype=np.int32)
+    expected, total = np.zeros(count, int), 0
+    for tick in range(1, 12):
+        for episode in np.flatnonzero(lengths == tick):
+            expected[episode] = total = total + 1
+        total += np.sum(lengths > tick)
+    assert rounds._ending_steps(jnp.asarray(lengths)).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_first_keys_are_those_of_the_stream(count):
+    expected = jax.random.key_data(jax.random.split(keys.stream(2**32 - 1, "train"), count))
+    assert_same(keys.first_keys(2**32 - 1, "train", count), expected)
+    assert_same(
+        jax.jit(lambda s: keys.first_keys(s, "train", count))(np.uint32(2**32 - 1)), expected
+    )
+
+
+def memory_flags(address):
+    """What Linux says of the mapping that holds `address`."""
+    smaps = Path("/proc/self/smaps").read_text()
+    for start, end, flags in re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", smaps, re.M | re.S):
+        if int(start, 16) <= address < int(end, 16):
+            return flags.split()
+
+
+@pytest.mark.skipif(
+    jax.default_backend() != "cpu" or not Path("/sys/kernel/mm/transparent_hugepage").exists(),
+    reason="needs a CPU backend, and Linux with huge pages",
+)
+def test_a_large_trajectory_is_the_same_and_lies_in_huge_pages(monkeypatch):
+    class Wide(Counter):  # so that each array is a mapping of its own, which no one advised before
+        observation_space = Box(0, 99, (200,))
+
+        def observe(self, state):
+            return state + jnp.linspace(0, 1, 200)
+
+    def roll():
+        steps = dl.rollout(Zero([0, 1]), Wide(), length=1024, num_envs=96)
+        return steps, memory_flags(steps.obs.unsafe_buffer_pointer() + steps.obs.nbytes // 2)
+
+    advised, flags = roll()
+    assert "hg" in flags
+    monkeypatch.setattr(pages, "buffer_callback", None)
+    plain, flags = roll()
+    assert "hg" not in flags
+    assert_same(advised, plain)
+
+
 def test_rollout_is_differentiable():
     def total(kp):
         agent = dl.agents.PID(kp, index=2, limits=(-2, 2))
@@ -194,7 +248,8 @@ def test_candidates_score_the_same_in_groups(monkeypatch):
     env = dl.make_env("CartPole-v1")
     agent = dl.make_agent("ars", env, population=6, episodes=2)
     pure = agent._pure(), env._pure()
-    carry = fused_training._first_carry(*pure, agent._params(), agent._state.learner, 0)
+    first_keys = keys.first_keys(0, "train")
+    carry = fused_training._first_carry(*pure, agent._params(), agent._state.learner, first_keys)
 
     def in_groups_of(size):
         monkeypatch.setattr(rounds, "_GROUP_SIZES", [size])
