@@ -114,7 +114,8 @@ np.savez(sys.argv[1], *results)
 
 def test_a_seed_draws_the_same_on_any_number_of_devices(start, tmp_path):
     (tmp_path / "script.py").write_text(ON_DEVICES)
-    for process in [start(f"script.py {count}", **ON_CPU) for count in (1, 2)]:
+    variables = ON_CPU | {"XLA_FLAGS": os.environ["XLA_FLAGS"]}  # it compiles many programs
+    for process in [start(f"script.py {count}", **variables) for count in (1, 2)]:
         finish(process)
     with np.load(tmp_path / "1.npz") as one, np.load(tmp_path / "2.npz") as two:
         for name in one:
