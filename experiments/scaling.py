@@ -17,7 +17,7 @@ PAIRS = {
     "Deep: 1M steps, then 10M": [("singly", "deep", 2, steps, 1) for steps in (10**6, 10**7)],
     "Deep: 10 seeds, then 100": [("compare", "deep", 2, 100_000, n) for n in (10, 100)],
     "`rollout`: 400 envs, then 4,000": [("rollout", "deep", 2, 1000, n) for n in (400, 4000)],
-    "The same, with huge pages": [("rollout", "deep", 2, 1000, n) for n in (400, 4000)],
+    "The same, with huge pages throughout": [("rollout", "deep", 2, 1000, n) for n in (400, 4000)],
     "`rollout`: 4,000 envs, then 40,000": [("rollout", "deep", 2, 1000, n) for n in (4000, 40_000)],
 }
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
