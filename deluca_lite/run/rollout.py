@@ -36,11 +36,14 @@ def rollout(
         size = _checked_size(source, length, num_envs)
         if isinstance(source, Env):
             first_keys = keys.first_keys(seed, "rollout")
-            arguments = (agent._pure(), agent_params, source._pure(), first_keys)
             mesh = devices.local_mesh(num_envs, length)
+            models = (agent._pure(), agent_params, source._pure())
+            arguments = (*models, first_keys, length, num_envs, explore, mesh)
             pages.reuse_freed_blocks()
-            run = _on_huge_pages if pages.wants_huge_pages(size) else _compiled(mesh is not None)
-            trajectory, sound = run(*arguments, length, num_envs, explore, mesh)
+            blank = None
+            if pages.wants_huge_pages(size):
+                blank = pages.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
+            trajectory, sound = _compiled(mesh is not None)(blank, *arguments)
             if is_concrete(sound) and not sound:
                 _raise(agent, int(np.argmin(fused.is_sound(trajectory))) + 1)  # type: ignore[arg-type]
             return trajectory
@@ -52,6 +55,7 @@ def rollout(
         return _hosted(agent, source, length, seed, explore)
 
 
+@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7), inline=True)
 def _fused(
     agent: Any,
     params: PyTree,
@@ -74,30 +78,16 @@ def _fused(
 
 @functools.cache
 def _compiled(is_spread: bool) -> Any:
-    return jax.jit(_fused, static_argnums=(4, 5, 6, 7), compiler_options=_options(is_spread))
-
-
-@functools.cache
-def _compiled_into(is_spread: bool) -> Any:
-    """As `_compiled`, with a first argument whose memory the trajectory takes."""
+    """`_fused`, after a first argument whose memory the trajectory takes, if it is not None."""
+    # Where each core is busy as a device, a kernel that is split among threads only waits.
+    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else None
     return jax.jit(
-        lambda blank, *arguments: _compiled(False)(*arguments),
+        lambda blank, *arguments: _fused(*arguments),
         static_argnums=(5, 6, 7, 8),
         donate_argnums=0,
         keep_unused=True,
-        compiler_options=_options(is_spread),
+        compiler_options=options,
     )
-
-
-def _options(is_spread: bool) -> dict[str, str] | None:
-    """Where each core is busy as a device, a kernel that is split among threads only waits."""
-    return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else None
-
-
-def _on_huge_pages(*arguments: Any) -> tuple[Trajectory, jax.Array]:
-    mesh = arguments[-1]
-    shapes, _ = _compiled(False).eval_shape(*arguments)
-    return _compiled_into(mesh is not None)(pages.blank(shapes, mesh, axis=1), *arguments)
 
 
 def _hosted(agent: Agent, pool: Pool, length: int, seed: Any, explore: bool) -> Trajectory:
