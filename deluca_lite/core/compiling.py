@@ -52,9 +52,12 @@ def compile_ahead(jitted: Any, *args: Any) -> bool:
         return False
     _begun.add(traced.jaxpr)
     thread = ThreadPoolExecutor(1)
-    thread.submit(traced.lower().compile)  # the call meets any error again, and raises it
+    # A thread does not see a block such as `with jax.enable_x64(True)`. JAX would file its result
+    # under other settings, and the call would compile again.
+    if is_of_use := thread.submit(lambda: jax.config.values).result() == jax.config.values:
+        thread.submit(traced.lower().compile)  # the call meets any error again, and raises it
     thread.shutdown(wait=False)
-    return True
+    return is_of_use
 
 
 class HastyJit:

@@ -138,13 +138,16 @@ def test_a_new_seed_learning_rate_mass_or_budget_does_not_recompile():
     assert compiled == []
 
 
-def test_what_is_compiled_ahead_is_not_compiled_again():
-    agent, env = dl.make_agent("deep", "CartPole", episodes_per_update=3), dl.make_env("CartPole")
-    with compilations("backend_compile") as compiled:
-        dl.train(agent, env, steps=500)
-    assert sorted(compiled) == ["jit(first_carry)", "jit(run_chunk)"]
-    with compilations("backend_compile") as compiled:
-        dl.compare([agent], env, steps=500, seeds=2, episodes=2)
+@pytest.mark.parametrize("precision", [None, "highest"])
+def test_what_is_compiled_ahead_is_not_compiled_again(precision):
+    with jax.default_matmul_precision(precision):  # a setting that other threads do not see
+        env = dl.make_env("CartPole")
+        agent = dl.make_agent("deep", env, episodes_per_update=3)
+        with compilations("backend_compile") as compiled:
+            dl.train(agent, env, steps=500)
+        assert sorted(compiled) == ["jit(first_carry)", "jit(run_chunk)"]
+        with compilations("backend_compile") as compiled:
+            dl.compare([agent], env, steps=500, seeds=2, episodes=2)
     assert compiled.count("jit(_over_lanes)") == 3  # to start, to train and to evaluate
 
 
