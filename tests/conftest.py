@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 from pathlib import Path
@@ -18,6 +19,8 @@ import hypothesis
 import jax
 import pytest
 
+# JAX's caches grow so large that each full collection takes about half a second.
+gc.set_threshold(20_000)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
