@@ -6,6 +6,7 @@ that last process counts. Stable-Baselines3 has the RL Zoo's PPO settings. Last,
     python experiments/whole_process.py
 """
 
+import compileall
 import re
 import statistics
 import sys
@@ -68,6 +69,8 @@ def measure(library, seed, folder):
 
 
 def main():
+    # pip compiled the peer's modules. Under PYTHONDONTWRITEBYTECODE, ours would compile each time.
+    compileall.compile_dir(HERE.parent / "deluca_lite", quiet=1)
     runs = {}
     with tempfile.TemporaryDirectory() as folder:
         for seed in SEEDS:
