@@ -125,6 +125,22 @@ def run_steps(
     mesh: Any = None,
 ) -> tuple[Workers, Batch, Tally]:
     """`length` steps in each env, which restarts at every ending. `mesh` changes no draw."""
+    step, carry, draws = plan_steps(agent, params, env, workers, key, length, explore)
+    scan = sharding.spread(functools.partial(jax.lax.scan, step), mesh, (0, 1), (0, 1))
+    (workers, _), (rows, tally) = scan(carry, draws)
+    return workers, rows, tally
+
+
+def plan_steps(
+    agent: Any,
+    params: PyTree,
+    env: Any,
+    workers: Workers,
+    key: jax.Array,
+    length: int,
+    explore: bool,
+) -> tuple[Callable[..., Any], PyTree, PyTree]:
+    """The arguments of the `scan` behind `run_steps`: its step, first carry and random draws."""
     count = len(workers.time)
     noise_key, start_key = keys.split(key)
     noise = _draw_noise(agent, noise_key, (length, count))
@@ -145,9 +161,7 @@ def run_steps(
         workers = select(row.done, _workers_at(agent, params, starts, len(row.done)), workers)
         return (workers, spares), (row, tally)
 
-    scan = sharding.spread(functools.partial(jax.lax.scan, step), mesh, (0, 1), (0, 1))
-    (workers, _), (rows, tally) = scan((workers, spares), (noise, starts))
-    return workers, rows, tally
+    return step, (workers, spares), (noise, starts)
 
 
 def _take_spares(env: Any, spares: _Spares, done: jax.Array) -> _Spares:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import keys, memory, spaces
+from deluca_lite.core import keys, memory, sharding, spaces
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
@@ -65,15 +65,23 @@ def _fused(
     num_envs: int,
     explore: bool,
     mesh: Any,
+    into: Trajectory | None = None,
 ) -> tuple[Trajectory, jax.Array]:
     start_key, key = keys.wrap(first_keys)
     workers = fused.start_workers(agent, params, env, start_key, num_envs)
-    rows = fused.run_steps(agent, params, env, workers, key, length, explore, mesh)[1]
+    step, carry, draws = fused.plan_steps(agent, params, env, workers, key, length, explore)
+
+    def record(carry: Any, drawn: Any) -> tuple[Any, Trajectory]:
+        carry, (row, _) = step(carry, drawn)
+        return carry, _trajectory(row)
+
+    scan = sharding.spread(functools.partial(pages.scan_into, record), mesh, (0, 1, 1), 1)
+    rows = scan(carry, draws, into)
     # A number less itself is zero unless it is NaN or infinite, and a sum is a fast pass. For
     # `0 * leaf`, XLA would fill an array with zeros.
     leaves = jax.tree.leaves((rows.action, rows.reward, rows.next_obs))
     probe = sum((leaf - leaf).sum() for leaf in leaves if leaf.dtype.kind == "f")
-    return _trajectory(rows), (probe == 0) & ~jnp.isnan(rows.log_prob.sum())
+    return rows, (probe == 0) & ~jnp.isnan(rows.log_prob.sum())
 
 
 @functools.cache
@@ -82,7 +90,8 @@ def _compiled(is_spread: bool) -> Any:
     # Where each core is busy as a device, a kernel that is split among threads only waits.
     options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else None
     return jax.jit(
-        lambda blank, *arguments: _fused(*arguments),
+        # A lone device gains nothing from writing in place, and its largest rollouts slow down.
+        lambda blank, *arguments: _fused(*arguments, blank if is_spread else None),
         static_argnums=(5, 6, 7, 8),
         donate_argnums=0,
         keep_unused=True,
