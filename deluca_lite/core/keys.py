@@ -96,6 +96,13 @@ def count_on(data: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.stack([high + (low == 0), low]), wrap(data)
 
 
+def shifted(key: jax.Array, offset: Any) -> jax.Array:
+    """The key `offset` places on, as in `count_on`. Unlike `fold_in`, it compiles no hash."""
+    if isinstance(offset, int) and offset == 0:
+        return key
+    return wrap(jax.random.key_data(key) + jnp.array([0, 1], jnp.uint32) * jnp.uint32(offset))
+
+
 class Random:
     """A stream of JAX keys for scripts."""
 

@@ -125,31 +125,30 @@ def run_steps(
     mesh: Any = None,
 ) -> tuple[Workers, Batch, Tally]:
     """`length` steps in each env, which restarts at every ending. `mesh` changes no draw."""
-    step, carry, draws = plan_steps(agent, params, env, workers, key, length, explore)
+    step, carry, draw = plan_steps(agent, params, env, workers, key, explore)
     scan = sharding.spread(functools.partial(jax.lax.scan, step), mesh, (0, 1), (0, 1))
-    (workers, _), (rows, tally) = scan(carry, draws)
+    (workers, _), (rows, tally) = scan(carry, draw(length))
     return workers, rows, tally
 
 
 def plan_steps(
-    agent: Any,
-    params: PyTree,
-    env: Any,
-    workers: Workers,
-    key: jax.Array,
-    length: int,
-    explore: bool,
-) -> tuple[Callable[..., Any], PyTree, PyTree]:
-    """The arguments of the `scan` behind `run_steps`: its step, first carry and random draws."""
+    agent: Any, params: PyTree, env: Any, workers: Workers, key: jax.Array, explore: bool
+) -> tuple[Callable[..., Any], PyTree, Callable[..., PyTree]]:
+    """For the `scan` behind `run_steps`: its step, its first carry, and what draws its inputs."""
     count = len(workers.time)
     noise_key, start_key = keys.split(key)
-    noise = _draw_noise(agent, noise_key, (length, count))
-    starts = spares = None
-    if count < _FEW_ENVS:
-        starts = _draw_starts(env, start_key, (length, count))
-    else:
+    spares = None
+    if count >= _FEW_ENVS:
         data = jax.random.key_data(jax.random.split(start_key, count))
         spares = _Spares(zeros_like(workers.state), jnp.ones(count, bool), data)
+
+    def draw(length: int, block: Any = 0) -> PyTree:
+        """The random inputs of `length` steps. Each `block` number has a stream of its own."""
+        shape, starts = (length, count), None
+        noise = _draw_noise(agent, keys.shifted(noise_key, block), shape)
+        if spares is None:
+            starts = _draw_starts(env, keys.shifted(start_key, block), shape)
+        return noise, starts
 
     def step(carry: Any, inputs: Any) -> Any:
         (workers, spares), (noise, starts) = carry, inputs
@@ -161,7 +160,7 @@ def plan_steps(
         workers = select(row.done, _workers_at(agent, params, starts, len(row.done)), workers)
         return (workers, spares), (row, tally)
 
-    return step, (workers, spares), (noise, starts)
+    return step, (workers, spares), draw
 
 
 def _take_spares(env: Any, spares: _Spares, done: jax.Array) -> _Spares:

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import mmap
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -51,26 +50,6 @@ def blank(shapes: PyTree, mesh: Any, axis: int) -> PyTree:
     leaves, structure = jax.tree.flatten(shapes)
     plain = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     return jax.tree.unflatten(structure, _blank(plain, mesh, axis))
-
-
-def scan_into(step: Callable[..., Any], carry: PyTree, inputs: PyTree, into: PyTree) -> PyTree:
-    """The stacked outputs of a `scan`, written over the arrays of `into` unless that is None.
-
-    Left to itself, `scan` first fills its outputs with zeros: one more pass over all their memory.
-    """
-    if into is None:
-        return jax.lax.scan(step, carry, inputs)[1]
-
-    def write(loop: Any, given: PyTree) -> Any:
-        carry, outputs, index = loop
-        carry, row = step(carry, given)
-        put = functools.partial(
-            jax.lax.dynamic_update_index_in_dim, index=index, axis=0, allow_negative_indices=False
-        )
-        return (carry, jax.tree.map(put, outputs, row), index + 1), None
-
-    (_, outputs, _), _ = jax.lax.scan(write, (carry, into, 0), inputs)
-    return outputs
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

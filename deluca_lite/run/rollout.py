@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import keys, memory, sharding, spaces
+from deluca_lite.core import keys, memory, spaces
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
@@ -15,7 +15,7 @@ from deluca_lite.core.rows import stack, take
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import PyTree, is_concrete
 from deluca_lite.core.trajectory import Batch, Trajectory
-from deluca_lite.run import devices, fused, hosted, pages
+from deluca_lite.run import blocks, devices, fused, hosted, pages
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.progress import divergence_message
 from deluca_lite.run.setting_up import check_fit, described, open_env
@@ -45,7 +45,7 @@ def rollout(
                 blank = pages.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
             trajectory, sound = _compiled(mesh is not None)(blank, *arguments)
             if is_concrete(sound) and not sound:
-                _raise(agent, int(np.argmin(fused.is_sound(trajectory))) + 1)  # type: ignore[arg-type]
+                _check_each_step(agent, trajectory)
             return trajectory
         if num_envs not in (1, source.size):
             raise ValueError(
@@ -69,19 +69,18 @@ def _fused(
 ) -> tuple[Trajectory, jax.Array]:
     start_key, key = keys.wrap(first_keys)
     workers = fused.start_workers(agent, params, env, start_key, num_envs)
-    step, carry, draws = fused.plan_steps(agent, params, env, workers, key, length, explore)
+    step, carry, draw = fused.plan_steps(agent, params, env, workers, key, explore)
 
     def record(carry: Any, drawn: Any) -> tuple[Any, Trajectory]:
         carry, (row, _) = step(carry, drawn)
         return carry, _trajectory(row)
 
-    scan = sharding.spread(functools.partial(pages.scan_into, record), mesh, (0, 1, 1), 1)
-    rows = scan(carry, draws, into)
-    # A number less itself is zero unless it is NaN or infinite, and a sum is a fast pass. For
-    # `0 * leaf`, XLA would fill an array with zeros.
+    rows = blocks.scan(record, carry, draw, (length, num_envs), mesh, into)
+    # NaN and infinity survive a sum, which only reads. With any operation before the sum, XLA may
+    # write a second array, which slows the largest rollouts by a third.
     leaves = jax.tree.leaves((rows.action, rows.reward, rows.next_obs))
-    probe = sum((leaf - leaf).sum() for leaf in leaves if leaf.dtype.kind == "f")
-    return rows, (probe == 0) & ~jnp.isnan(rows.log_prob.sum())
+    total = sum(leaf.sum() for leaf in leaves if leaf.dtype.kind == "f")
+    return rows, jnp.isfinite(total) & ~jnp.isnan(rows.log_prob.sum())
 
 
 @functools.cache
@@ -90,8 +89,7 @@ def _compiled(is_spread: bool) -> Any:
     # Where each core is busy as a device, a kernel that is split among threads only waits.
     options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else None
     return jax.jit(
-        # A lone device gains nothing from writing in place, and its largest rollouts slow down.
-        lambda blank, *arguments: _fused(*arguments, blank if is_spread else None),
+        lambda blank, *arguments: _fused(*arguments, blank),
         static_argnums=(5, 6, 7, 8),
         donate_argnums=0,
         keep_unused=True,
@@ -132,6 +130,13 @@ def _checked_size(source: Env | Pool, length: int, num_envs: int) -> int:
         "Take several shorter ones, or use evaluate or train, which keep only the returns.",
     )
     return size
+
+
+def _check_each_step(agent: Agent, trajectory: Any) -> None:
+    """Raise at the first unsound step. There is none if finite numbers only overflowed the sum."""
+    sound = np.asarray(fused.is_sound(trajectory))
+    if not sound.all():
+        _raise(agent, int(np.argmin(sound)) + 1)
 
 
 def _raise(agent: Agent, step: int) -> None:

@@ -78,6 +78,7 @@ ON_DEVICES = """
 import sys, jax, numpy as np, deluca_lite as dl
 dl.use_all_cores(count := int(sys.argv[1]))
 env = dl.make_env("CartPole-v1", max_steps=64)
+dl.run.blocks._MOST_DRAWN = 200 * 64  # three blocks of 171 steps, which is one too many
 steps = dl.rollout(dl.make_agent("random", env), env, length=512, num_envs=64)
 assert len(steps.obs.devices()) == count
 dl.run.pages._LARGE = 0

@@ -14,7 +14,7 @@ from support import Recorder, assert_close, assert_same, compilations, differ
 import deluca_lite as dl
 from deluca_lite.agents import Deep, Zero
 from deluca_lite.core import keys
-from deluca_lite.run import fused_training, pages, rounds, subprocesses
+from deluca_lite.run import blocks, fused_training, pages, rounds, subprocesses
 
 
 class Counter(dl.envs.Env):
@@ -200,6 +200,33 @@ def test_a_large_trajectory_is_the_same_and_lies_in_huge_pages(monkeypatch):
     plain, flags = roll()
     assert "hg" not in flags
     assert_same(advised, plain)
+
+
+@pytest.mark.parametrize("num_envs", [2, 8])
+def test_each_block_of_a_long_rollout_has_draws_of_its_own(num_envs, monkeypatch):
+    class Restless(Counter):
+        max_steps, action_space = 1, Box(0, 1, (1,))
+
+        def init(self, key):
+            return jax.random.uniform(key, (1,))
+
+        def dynamics(self, state, action, key):
+            return jax.random.uniform(key, (1,))
+
+    monkeypatch.setattr(blocks, "_MOST_DRAWN", 4 * num_envs)
+    steps = dl.rollout(dl.make_agent("random", env := Restless()), env, 11, num_envs)
+    draws = np.stack([steps.obs, steps.action, steps.next_obs])
+    assert len(np.unique(draws)) == 3 * 11 * num_envs
+
+
+def test_rollout_tells_infinity_from_rewards_whose_sum_overflows():
+    class Rich(Counter):
+        def reward(self, state, action, next_state):
+            return jnp.where(next_state >= self.broken_at, -jnp.inf, 3e38)
+
+    assert np.all(dl.rollout(Zero([0, 1]), Rich(), 5).reward == np.float32(3e38))
+    with pytest.raises(dl.DivergenceError, match="at step 3"):
+        dl.rollout(Zero([0, 1]), Rich(broken_at=3), 5)
 
 
 def test_rollout_is_differentiable():

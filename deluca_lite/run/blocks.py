@@ -1,0 +1,68 @@
+"""The loop of a rollout, whose random inputs are drawn in blocks of steps."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from deluca_lite.core import sharding
+from deluca_lite.core.tracing import PyTree
+
+_MOST_DRAWN = 2**22
+"""Env steps in a block. Changing it changes what a seed draws in larger rollouts."""
+
+
+def scan(
+    step: Callable[..., Any],
+    carry: PyTree,
+    draw: Callable[..., PyTree],
+    shape: tuple[int, int],
+    mesh: Any,
+    into: PyTree,
+) -> PyTree:
+    """The stacked outputs of what `fused.plan_steps` plans, for the `shape` (length, envs).
+
+    Given a mesh and arrays to write `into`, it touches little other memory: it holds one block of
+    draws at a time, and skips the pass in which `lax.scan` fills its outputs with zeros. A lone
+    device is faster without that. The results are the same either way.
+    """
+    length, num_envs = shape
+    blocks = math.ceil(length / max(_MOST_DRAWN // num_envs, 1))
+    size = math.ceil(length / blocks)
+    if mesh is None or into is None:
+        plain = sharding.spread(functools.partial(jax.lax.scan, step), mesh, (0, 1), (0, 1))
+        return plain(carry, _draw_all(draw, blocks, size, length))[1]
+
+    write = sharding.spread(functools.partial(_write, step), mesh, (0, 1, 1, None, None), (0, 1))
+
+    def run_block(block: Any, loop: PyTree) -> PyTree:
+        start = block * size
+        return write(*loop, draw(size, block), start, jnp.minimum(size, length - start))
+
+    return jax.lax.fori_loop(0, blocks, run_block, (carry, into))[1]
+
+
+def _draw_all(draw: Callable[..., PyTree], blocks: int, size: int, length: int) -> PyTree:
+    if blocks == 1:
+        return draw(length)
+    drawn = jax.vmap(functools.partial(draw, size))(jnp.arange(blocks))
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:length], drawn)
+
+
+def _write(
+    step: Callable[..., Any], carry: PyTree, outputs: PyTree, inputs: PyTree, start: Any, count: Any
+) -> tuple[PyTree, PyTree]:
+    """Take `count` steps, whose rows go into `outputs` from the row `start`."""
+
+    def write_row(index: Any, loop: PyTree) -> PyTree:
+        carry, outputs = loop
+        along_time: dict[str, Any] = {"axis": 0, "allow_negative_indices": False}
+        get = functools.partial(jax.lax.dynamic_index_in_dim, index=index, keepdims=False)
+        put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=start + index)
+        carry, row = step(carry, jax.tree.map(lambda leaf: get(leaf, **along_time), inputs))
+        return carry, jax.tree.map(lambda *pair: put(*pair, **along_time), outputs, row)
+
+    return jax.lax.fori_loop(0, count, write_row, (carry, outputs))
