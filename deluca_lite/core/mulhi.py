@@ -1,7 +1,7 @@
-"""A way round a fault of JAX before 0.12, which cannot compile Philox keys in a sharded program.
+"""A way round a fault of JAX before 0.12.1, which cannot compile Philox keys in a sharded program.
 
 Its partitioner does not know the `mulhi` operation, so that is spelt as a widening product. The
-results are the same. Delete this file once the oldest supported JAX is 0.12.
+results are the same. Delete this file once the oldest supported JAX is 0.12.1.
 """
 
 from typing import Any
@@ -27,6 +27,6 @@ def _lower(context: Any, x: Any, y: Any) -> Any:
 
 
 def mend() -> None:
-    if jax.__version_info__ < (0, 12):
+    if jax.__version_info__ < (0, 12, 1):
         for platform in ("cpu", "cuda", "rocm"):
             mlir.register_lowering(jax.lax.mulhi_p, _lower, platform=platform)
