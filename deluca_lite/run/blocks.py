@@ -14,6 +14,9 @@ from deluca_lite.core.tracing import PyTree
 _MOST_DRAWN = 2**22
 """Env steps in a block. Changing it changes what a seed draws in larger rollouts."""
 
+_MOST_IN_A_KERNEL = 4096
+"""Env steps. From JAX 0.12.2, a loop that keeps many more is not compiled as one kernel."""
+
 
 def scan(
     step: Callable[..., Any],
@@ -33,7 +36,7 @@ def scan(
     blocks = math.ceil(length / max(_MOST_DRAWN // num_envs, 1))
     size = math.ceil(length / blocks)
     if mesh is None or into is None:
-        plain = sharding.spread(functools.partial(jax.lax.scan, step), mesh, (0, 1), (0, 1))
+        plain = sharding.spread(functools.partial(_stack, step), mesh, (0, 1), (0, 1))
         return plain(carry, _draw_all(draw, blocks, size, length))[1]
 
     write = sharding.spread(functools.partial(_write, step), mesh, (0, 1, 1, None, None), (0, 1))
@@ -50,6 +53,18 @@ def _draw_all(draw: Callable[..., PyTree], blocks: int, size: int, length: int) 
         return draw(length)
     drawn = jax.vmap(functools.partial(draw, size))(jnp.arange(blocks))
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:length], drawn)
+
+
+def _stack(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
+    """`lax.scan`, as a loop of short ones where that is faster."""
+    length, num_envs = jax.tree.leaves(inputs)[0].shape[:2]
+    most = _MOST_IN_A_KERNEL // num_envs
+    size = next((n for n in range(most, 15, -1) if length % n == 0), length)
+    if size == length or jax.__version_info__ < (0, 12, 2) or jax.default_backend() != "cpu":
+        return jax.lax.scan(step, carry, inputs)
+    inputs = jax.tree.map(lambda leaf: leaf.reshape(length // size, size, *leaf.shape[1:]), inputs)
+    carry, outputs = jax.lax.scan(functools.partial(jax.lax.scan, step), carry, inputs)
+    return carry, jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
 
 
 def _write(

@@ -219,6 +219,15 @@ def test_each_block_of_a_long_rollout_has_draws_of_its_own(num_envs, monkeypatch
     assert len(np.unique(draws)) == 3 * 11 * num_envs
 
 
+@pytest.mark.parametrize("length", [96, 97])
+def test_a_loop_of_short_scans_is_the_plain_scan(length, monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 12, 2))
+    inputs = np.random.default_rng(0).integers(0, 9, (length, 100, 2), np.int32)
+    first = np.zeros((100, 2), np.int32)
+    last, sums = blocks._stack(lambda total, row: (total + row,) * 2, first, inputs)
+    assert_same((last, sums), (inputs.sum(0, np.int32), inputs.cumsum(0, np.int32)))
+
+
 def test_rollout_tells_infinity_from_rewards_whose_sum_overflows():
     class Rich(Counter):
         def reward(self, state, action, next_state):
