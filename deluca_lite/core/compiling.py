@@ -22,9 +22,10 @@ def fence(value: jax.Array) -> jax.Array:
     """The floats `value` exactly, computed in one kernel.
 
     XLA repeats cheap operations, however many, in every kernel that needs their result. It does
-    not repeat a division, so each value is divided by a 1 that XLA cannot see through.
+    not repeat a division, so each value is divided by a 1 that XLA cannot see through. LLVM, which
+    comes after the kernels are formed, does see through it, and drops the division.
     """
-    return value / jnp.where(jnp.isnan(value), 2, 1).astype(value.dtype)
+    return value / (jnp.isnan(value).astype(jnp.int32) | 1).astype(value.dtype)
 
 
 def drawn_once(numbers: Tree) -> Tree:
