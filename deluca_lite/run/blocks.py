@@ -17,6 +17,9 @@ _MOST_DRAWN = 2**22
 _MOST_IN_A_KERNEL = 4096
 """Env steps. From JAX 0.12.2, a loop that keeps many more is not compiled as one kernel."""
 
+_SHORTEST = 16
+"""Steps in a scan that is worth a kernel. It takes twice as many to be worth padding."""
+
 
 def scan(
     step: Callable[..., Any],
@@ -36,8 +39,8 @@ def scan(
     blocks = math.ceil(length / max(_MOST_DRAWN // num_envs, 1))
     size = math.ceil(length / blocks)
     if mesh is None or into is None:
-        plain = sharding.spread(functools.partial(_stack, step), mesh, (0, 1), (0, 1))
-        return plain(carry, _draw_all(draw, blocks, size, length))[1]
+        plain = sharding.spread(functools.partial(_stack, step), mesh, (0, 1), 1)
+        return plain(carry, _draw_all(draw, blocks, size, length))
 
     write = sharding.spread(functools.partial(_write, step), mesh, (0, 1, 1, None, None), (0, 1))
 
@@ -55,16 +58,30 @@ def _draw_all(draw: Callable[..., PyTree], blocks: int, size: int, length: int) 
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:length], drawn)
 
 
-def _stack(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
-    """`lax.scan`, as a loop of short ones where that is faster."""
+def _stack(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> PyTree:
+    """The outputs of `lax.scan`, from a loop of short ones where that is faster."""
     length, num_envs = jax.tree.leaves(inputs)[0].shape[:2]
+    size = _short_length(length, num_envs)
+    if size == length:
+        return jax.lax.scan(step, carry, inputs)[1]
+    count = math.ceil(length / size)
+
+    def fold(leaf: jax.Array) -> jax.Array:
+        padded = jnp.concatenate([leaf, leaf[: count * size - length]])
+        return padded.reshape(count, size, *leaf.shape[1:])
+
+    short_scan = functools.partial(jax.lax.scan, step)
+    _, outputs = jax.lax.scan(short_scan, carry, jax.tree.map(fold, inputs))
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:length], outputs)
+
+
+def _short_length(length: int, num_envs: int) -> int:
+    """The steps in each short scan. A divisor of `length` is best, as padding takes a copy."""
+    if jax.__version_info__ < (0, 12, 2) or jax.default_backend() != "cpu":
+        return length
     most = _MOST_IN_A_KERNEL // num_envs
-    size = next((n for n in range(most, 15, -1) if length % n == 0), length)
-    if size == length or jax.__version_info__ < (0, 12, 2) or jax.default_backend() != "cpu":
-        return jax.lax.scan(step, carry, inputs)
-    inputs = jax.tree.map(lambda leaf: leaf.reshape(length // size, size, *leaf.shape[1:]), inputs)
-    carry, outputs = jax.lax.scan(functools.partial(jax.lax.scan, step), carry, inputs)
-    return carry, jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
+    padded = math.ceil(length / math.ceil(length / most)) if most >= 2 * _SHORTEST else length
+    return next((size for size in range(most, _SHORTEST - 1, -1) if length % size == 0), padded)
 
 
 def _write(

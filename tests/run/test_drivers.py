@@ -224,8 +224,9 @@ def test_a_loop_of_short_scans_is_the_plain_scan(length, monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", (0, 12, 2))
     inputs = np.random.default_rng(0).integers(0, 9, (length, 100, 2), np.int32)
     first = np.zeros((100, 2), np.int32)
-    last, sums = blocks._stack(lambda total, row: (total + row,) * 2, first, inputs)
-    assert_same((last, sums), (inputs.sum(0, np.int32), inputs.cumsum(0, np.int32)))
+    assert blocks._short_length(length, 100) < length
+    sums = blocks._stack(lambda total, row: (total + row,) * 2, first, inputs)
+    assert_same(sums, inputs.cumsum(0, np.int32))
 
 
 def test_rollout_tells_infinity_from_rewards_whose_sum_overflows():
