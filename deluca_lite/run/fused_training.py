@@ -1,7 +1,7 @@
 """Training on our envs, a compiled chunk at a time, for one run or a vmapped batch of runs."""
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from deluca_lite.agents.learning.neural import NeuralAgent
 from deluca_lite.core import keys, lifecycle, memory
 from deluca_lite.core.compiling import HastyJit, compile_ahead
-from deluca_lite.core.schedules import Steps, Trials
+from deluca_lite.core.schedules import Steps
 from deluca_lite.core.tracing import (
     PyTree,
     any_in_batch,
@@ -23,30 +23,9 @@ from deluca_lite.core.tracing import (
 )
 from deluca_lite.core.trajectory import Outcomes
 from deluca_lite.run import devices, fused
+from deluca_lite.run.pacing import Budget, Pace
 from deluca_lite.run.progress import CHUNK_STEPS, Chunk, schedule_of
 from deluca_lite.run.rounds import NEVER, Carry, Endings, Round, collect, round_shape
-
-_LONGEST_CHUNK = 2**18
-"""Steps between two reports, where few episodes need logging, as in a search."""
-_PACED_SECONDS = 0.1
-"""What a chunk of a search may take instead, if no callback depends on where it ends."""
-_MOST_STEPS = 2**30
-
-
-class Budget(NamedTuple):
-    """A run's steps as a chunk sees them. Totals stay on the host, as they may exceed int32."""
-
-    left: Any
-    pause_after: Any
-    progress: Any
-    progress_per_step: Any
-
-
-def budget(spent: int, steps: int) -> Budget:
-    pause_after = min(max(steps // 10, 1), _LONGEST_CHUNK)
-    number = float_dtype().type
-    left = np.int32(min(steps - spent, _MOST_STEPS))
-    return Budget(left, np.int32(pause_after), number(spent / steps), number(1 / steps))
 
 
 def first_carry(agent: Any, env: Any, params: PyTree, learner: PyTree, first_keys: Any) -> Carry:
@@ -169,7 +148,7 @@ class FusedTrainer:
 
     def __init__(self, agent: Any, env: Any, steps: int, seed: Any, steady: bool) -> None:
         memory.require(working_size(agent, env), f"Training {type(agent).__name__}", memory.SMALLER)
-        self._agent, self._env, self._steps = agent._pure(), env._pure(), steps
+        self._agent, self._env, self._pace = agent._pure(), env._pure(), Pace(agent, steps, steady)
         self._first_keys = keys.first_keys(seed, "train")
         schedule = schedule_of(agent)
         self._mesh = devices.local_mesh(*round_shape(schedule, env), devices.FEWEST_IN_A_ROUND)
@@ -177,14 +156,12 @@ class FusedTrainer:
         if gradient_mesh and self._mesh in (None, gradient_mesh):  # a program has only one
             self._agent = self._agent._learning_on(gradient_mesh)
         self._is_spread = bool(self._mesh or gradient_mesh)
-        # The other schedules are told their progress, whose rounding depends on the chunks.
-        self._paced, self._pause_after = isinstance(schedule, Trials) and not steady, 0
 
     def begin_compiling(self, params: PyTree, learner: PyTree) -> None:
         """Returns once Python's part is done, while XLA goes on in other threads."""
         arguments = (self._agent, self._env, params, learner, self._first_keys)
         if compile_ahead(_first_carry, *arguments):
-            carry, left = _first_carry.eval_shape(*arguments), budget(0, self._steps)
+            carry, left = _first_carry.eval_shape(*arguments), self._pace.budget(0)
             compile_ahead(_run_chunk, self._agent, self._env, carry, left, self._mesh)
 
     def start(self, params: PyTree, learner: PyTree, spent: int) -> Carry:
@@ -192,13 +169,10 @@ class FusedTrainer:
         return _first_carry(self._agent, self._env, params, learner, self._first_keys)
 
     def advance(self, carry: Carry, spent: int) -> tuple[Carry, Chunk]:
-        left, start = budget(spent, self._steps), time.perf_counter()
-        left = left._replace(pause_after=np.int32(max(left.pause_after, self._pause_after)))
+        left, start = self._pace.budget(spent), time.perf_counter()
         carry, report = _run_chunk(self._agent, self._env, carry, left, self._mesh)
         if self._is_spread:  # the trained agent must not stay tied to these devices
             carry = jax.device_put(jax.device_get(carry))
         chunk = read_report(jax.device_get(report), spent)
-        if self._paced:
-            rate = (chunk.steps - spent) / (time.perf_counter() - start)
-            self._pause_after = int(min(rate * _PACED_SECONDS, _MOST_STEPS))
+        self._pace.record(chunk.steps - spent, time.perf_counter() - start)
         return carry, chunk

@@ -1,6 +1,7 @@
 """Many jobs of one shape on our envs, as the lanes of one vmapped, sharded computation."""
 
 import math
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from deluca_lite.core.tracing import PyTree
 from deluca_lite.run import cluster, devices, fused, fused_training
 from deluca_lite.run.evaluate import checked_evaluation, run_fused
 from deluca_lite.run.jobs import Job, Result
+from deluca_lite.run.pacing import Pace
 from deluca_lite.run.progress import NO_STEPS, Chunk, divergence_message, joined
 
 _MOST_ON_A_DEVICE = 256
@@ -65,11 +67,15 @@ def run_lanes(
         compile_ahead(_hasty_each, *starting)
         compile_ahead(_each, *evaluating(params))
         carry = _hasty_each(*starting)
+        # Processes must agree on each budget, and their clocks would not.
+        pace = Pace(agents[0], steps, steady=jax.process_count() > 1)
         while (spent := np.array([_spent(chunks, steps) for chunks in history])).min() < steps:
             show(spent.sum() / steps)
-            budgets = stacked([fused_training.budget(int(used), steps) for used in spent])
+            start = time.perf_counter()
+            budgets = stacked([pace.budget(int(used)) for used in spent])
             carry, reports = _each(fused_training.run_chunk, mesh, (*models, carry, budgets))
-            reports = cluster.fetch(reports)
+            taken, *_ = reports = cluster.fetch(reports)
+            pace.record(int(taken.max()), time.perf_counter() - start)
             for lane in np.flatnonzero(spent < steps):
                 history[lane].append(fused_training.read_report(take(reports, lane), spent[lane]))
         params, learned = carry.params, cluster.fetch((carry.params, carry.learner))

@@ -13,7 +13,7 @@ from deluca_lite.core.compiling import in_turn
 from deluca_lite.core.tracing import PyTree, all_finite, float_dtype
 from deluca_lite.envs import Game
 from deluca_lite.run import fused
-from deluca_lite.run.fused_training import Budget, budget
+from deluca_lite.run.pacing import Budget, budget
 from deluca_lite.run.progress import NO_STEPS, Chunk
 from deluca_lite.run.rounds import Carry
 

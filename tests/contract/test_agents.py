@@ -13,7 +13,7 @@ from support import assert_close, assert_same, compilations, differ, loop, plain
 import deluca_lite as dl
 from deluca_lite.catalog import AGENTS
 from deluca_lite.core import keys
-from deluca_lite.run import fused_training
+from deluca_lite.run import fused_training, pacing
 
 
 # A group keeps one agent's tests in one process, where they share their compilations.
@@ -125,7 +125,7 @@ def test_the_training_step_lowers_for_accelerators_without_host_callbacks(name):
 
     def chunk(params, learner, seed):
         carry = fused_training.first_carry(*pure, params, learner, keys.first_keys(seed, "train"))
-        return fused_training.run_chunk(*pure, carry, fused_training.budget(0, 1000))
+        return fused_training.run_chunk(*pure, carry, pacing.budget(0, 1000))
 
     arguments = (agent.params, agent._state.learner, np.uint32(0))
     lowered = jax.export.export(jax.jit(chunk), platforms=["cuda", "tpu"])(*arguments)

@@ -7,7 +7,7 @@ from support import assert_same, differ
 import deluca_lite as dl
 from deluca_lite import nets
 from deluca_lite.core import keys
-from deluca_lite.run import fused_training
+from deluca_lite.run import fused_training, pacing
 
 pytestmark = pytest.mark.xdist_group("dqn_probes")  # to share compilations
 SMALL = {
@@ -114,7 +114,7 @@ def test_a_stopped_run_resumes_exactly(tmp_path):
 def test_the_compiled_loop_makes_no_copy_of_the_ring():
     agent, env = make(), Probe()._pure()
     start = (agent._pure(), env, agent.params, agent._state.learner, keys.first_keys(0, "train"))
-    carry, budget = fused_training._first_carry(*start), fused_training.budget(0, 99)
+    carry, budget = fused_training._first_carry(*start), pacing.budget(0, 99)
     compiled = fused_training._run_chunk.lower(*start[:2], carry, budget, None).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < agent.buffer_size
 

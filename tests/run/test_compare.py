@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import compilations
+from support import assert_same, compilations
 
 import deluca_lite as dl
 from deluca_lite.core import memory
-from deluca_lite.run import lanes
+from deluca_lite.run import lanes, pacing
+from deluca_lite.run.jobs import Job
 
 pytestmark = pytest.mark.xdist_group("compare")
 ENV = dl.make_env("CartPole-v1", max_steps=50)
@@ -23,6 +24,19 @@ def test_each_seed_is_the_run_that_train_and_evaluate_give():
         np.testing.assert_array_equal(curve.returns, run.returns)
         np.testing.assert_array_equal(curve.ended_at, run.ended_at)
         assert score == dl.evaluate(run.agent, ENV, 5, seed).mean
+
+
+def test_searches_end_the_same_however_the_clock_cuts_them(monkeypatch):
+    def run(seconds):
+        chunks = []
+        monkeypatch.setattr(pacing, "_PACED_SECONDS", seconds)
+        jobs = [Job("ars", dl.make_agent("ars", ENV), ENV, None, seed) for seed in range(4)]
+        finished = lanes.run_lanes(jobs, 4, 20_000, 5, chunks.append)
+        return len(chunks), [(a.params, r.curve.returns, r.curve.ended_at) for a, r in finished]
+
+    (few, paced), (many, steady) = run(1e9), run(0)
+    assert few == 2 < many
+    assert_same(paced, steady)
 
 
 def test_frozen_agents_are_references_that_meet_the_same_starts():

@@ -14,7 +14,7 @@ from support import Recorder, assert_close, assert_same, compilations, differ
 import deluca_lite as dl
 from deluca_lite.agents import Deep, Zero
 from deluca_lite.core import keys
-from deluca_lite.run import blocks, fused_training, pages, rounds, subprocesses
+from deluca_lite.run import blocks, fused_training, pacing, pages, rounds, subprocesses
 
 
 class Counter(dl.envs.Env):
@@ -275,7 +275,7 @@ def test_ctrl_c_keeps_what_was_learned(capsys):
 def test_a_search_ends_the_same_however_the_clock_cuts_it(monkeypatch):
     env, reports, read = dl.make_env("CartPole-v1"), [], fused_training.read_report
     monkeypatch.setattr(fused_training, "read_report", lambda *a: reports.append(a) or read(*a))
-    monkeypatch.setattr(fused_training, "_PACED_SECONDS", 1e9)
+    monkeypatch.setattr(pacing, "_PACED_SECONDS", 1e9)
     paced = dl.train(dl.make_agent("ars", env), env, 100_000)
     assert len(reports) == 2
     steady = dl.train(dl.make_agent("ars", env), env, 100_000, callback=lambda run: False)
