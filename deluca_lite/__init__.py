@@ -8,10 +8,11 @@ from deluca_lite.core.keys import Random
 from deluca_lite.core.trajectory import Trajectory
 from deluca_lite.registry import load, make_agent, make_env
 from deluca_lite.report import read_returns
-from deluca_lite.run.cluster import ProcessLostError, join_cluster
+from deluca_lite.run.cluster import join_cluster
 from deluca_lite.run.compare import Comparison, compare
 from deluca_lite.run.devices import use_all_cores
 from deluca_lite.run.evaluate import Evaluation, evaluate
+from deluca_lite.run.exchange import ProcessLostError
 from deluca_lite.run.rollout import rollout
 from deluca_lite.run.sweep import Sweep, sweep
 from deluca_lite.run.train import Run, train

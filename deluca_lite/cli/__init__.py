@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import jax
 import typer
 
-from deluca_lite import ProcessLostError, __version__, registry
+from deluca_lite import __version__, registry
 from deluca_lite.cli.compare import compare, sweep
 from deluca_lite.cli.evaluate import evaluate
 from deluca_lite.cli.listing import list_all
@@ -69,8 +69,6 @@ def main() -> None:
         if os.environ.get("DELUCA_LITE_TRACEBACK") or _is_in_users_file(error):
             raise
         say(f"Error: {error}", error=True)
-        if isinstance(error, ProcessLostError):
-            os._exit(1)  # an orderly exit would wait for the lost process
         sys.exit(1)
     finally:
         gc.freeze()  # collecting at exit takes half a second

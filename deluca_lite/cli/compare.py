@@ -11,7 +11,7 @@ from deluca_lite.cli import output, terminal, toml_text
 from deluca_lite.cli.experiment import Experiment, split_pair
 from deluca_lite.cli.terminal import say
 from deluca_lite.report.tensorboard import TensorBoardLog
-from deluca_lite.run import cluster
+from deluca_lite.run import cluster, exchange
 from deluca_lite.run.sweep import plan_sweep
 
 Seeds = Annotated[str | None, typer.Option(help="How many, or which, as in [3,4]. [default: 10]")]
@@ -99,7 +99,7 @@ def _run(
     if experiment.command == "sweep":  # a mistake in the grid must not cost the old results
         plan_sweep(*agents.values(), env, experiment.grid)  # type: ignore[call-arg]
     log = TensorBoardLog() if tensorboard else None
-    folder = output.claim(out, experiment, resume, overwrite) if cluster.is_writer() else Path()
+    folder = output.claim(out, experiment, resume, overwrite) if exchange.is_writer() else Path()
     budget: dict[str, Any] = {
         "steps": experiment.steps,
         "seeds": experiment.seeds,
@@ -115,9 +115,10 @@ def _run(
             result = dl.sweep(agent, env, experiment.grid, **budget)
             result = dataclasses.replace(result, agent_name=label)
     except KeyboardInterrupt:
-        say(f"Stopped. To go on: deluca-lite {experiment.command} --resume --out {folder}")
+        if exchange.is_writer():
+            say(f"Stopped. To go on: deluca-lite {experiment.command} --resume --out {folder}")
         raise typer.Exit(130) from None
-    if not cluster.is_writer():
+    if not exchange.is_writer():
         return
     say(result)
     output.write_results(folder, result)

@@ -15,7 +15,7 @@ from deluca_lite.core.compiling import HastyJit, compile_ahead
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.rows import take
 from deluca_lite.core.tracing import PyTree
-from deluca_lite.run import cluster, devices, fused, fused_training
+from deluca_lite.run import devices, exchange, fused, fused_training
 from deluca_lite.run.evaluate import checked_evaluation, run_fused
 from deluca_lite.run.jobs import Job, Result
 from deluca_lite.run.pacing import Pace
@@ -37,7 +37,7 @@ def width_for(jobs: Sequence[Job]) -> int:
     tenants = jax.local_device_count() if jax.default_backend() == "cpu" else 1
     memory.require(size * min(count, tenants), f"A run of {jobs[0].label}", memory.SMALLER)
     fitting = memory.capacity() / 2 / tenants / size
-    agreed = cluster.from_writer(lambda: b"%d" % np.clip(fitting, 1, _MOST_ON_A_DEVICE))
+    agreed = exchange.from_writer("width", lambda: b"%d" % np.clip(fitting, 1, _MOST_ON_A_DEVICE))
     batches = math.ceil(len(jobs) / (count * int(agreed)))
     return count * math.ceil(len(jobs) / (count * batches))
 
@@ -74,13 +74,13 @@ def run_lanes(
             start = time.perf_counter()
             budgets = stacked([pace.budget(int(used)) for used in spent])
             carry, reports = _each(fused_training.run_chunk, mesh, (*models, carry, budgets))
-            taken, *_ = reports = cluster.fetch(reports)
+            taken, *_ = reports = exchange.fetch(reports)
             pace.record(int(taken.max()), time.perf_counter() - start)
             for lane in np.flatnonzero(spent < steps):
                 history[lane].append(fused_training.read_report(take(reports, lane), spent[lane]))
-        params, learned = carry.params, cluster.fetch((carry.params, carry.learner))
+        params, learned = carry.params, exchange.fetch((carry.params, carry.learner))
         agents = [agent._trained(*take(learned, lane)) for lane, agent in enumerate(agents)]
-    evaluations = cluster.fetch(_each(*evaluating(params)))
+    evaluations = exchange.fetch(_each(*evaluating(params)))
     return [
         (agent, _result(job, joined(history[lane]), *take(evaluations, lane)))
         for lane, (job, agent) in enumerate(zip(jobs, agents, strict=True))

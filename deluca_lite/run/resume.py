@@ -14,7 +14,7 @@ from deluca_lite.core.env import Env
 from deluca_lite.envs.description import Described
 from deluca_lite.run.progress import Chunk
 
-_PARAMS = "first_params"
+PARAMS = "first_params"
 
 
 def identity(agent: Agent, env: Described, seed: Any) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def identity(agent: Agent, env: Described, seed: Any) -> dict[str, Any]:
         described = {"gymnasium": env.id, "arguments": checkpoint.describe(env.arguments)["dict"]}
         described["wrappers"] = env.wrappers
     notes = {"agent": checkpoint.describe(agent), "env": described, "seed": int(seed)}
-    return json.loads(json.dumps(notes | {_PARAMS: _signature(agent._params())}))
+    return json.loads(json.dumps(notes | {PARAMS: _signature(agent._params())}))
 
 
 def _signature(params: Any) -> float:
@@ -38,7 +38,7 @@ def check_identity(file: checkpoint.Checkpoint, expected: dict[str, Any]) -> Non
     if not file.notes:
         raise ValueError(f"{file.path} holds an agent but no run. Load it, and train that.")
     for name, value in expected.items():
-        if name == _PARAMS:
+        if name == PARAMS:
             if not math.isclose(file.notes[name], value, abs_tol=1e-4):
                 raise ValueError(
                     f"{file.path} is from a run whose agent was given other params. Resume with "

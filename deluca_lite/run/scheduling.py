@@ -14,7 +14,8 @@ from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.settings import whole_number
-from deluca_lite.run import cluster, lanes
+from deluca_lite.run import exchange, lanes
+from deluca_lite.run.agreement import check_same_work
 from deluca_lite.run.jobs import Job, Result, Shelf, decode, encode, stopwatch
 from deluca_lite.run.progress import progress_bar
 from deluca_lite.run.seated import is_seated
@@ -48,16 +49,17 @@ def run_contenders(
         for label, group in itertools.groupby(pairs, lambda job: job.label)
     }
     jobs = [job for job in jobs if job.label not in entries]
+    check_same_work(jobs, steps, episodes)
     shelf = None
-    if checkpoints is not None and cluster.is_writer():
+    if checkpoints is not None and exchange.is_writer():
         shelf = Shelf(Path(checkpoints), steps, episodes)
-    kept = cluster.from_writer(
-        lambda: encode([shelf.load(j, resume) if shelf else None for j in jobs])
+    kept = exchange.from_writer(
+        "finished runs", lambda: encode([shelf.load(j, resume) if shelf else None for j in jobs])
     )
     results = {(j.label, j.seed): r for j, r in zip(jobs, decode(kept, jobs), strict=True) if r}
 
     batches = list(_batches([job for job in jobs if (job.label, job.seed) not in results]))
-    with progress_bar("runs", len(jobs), progress if cluster.is_writer() else False) as bar:
+    with progress_bar("runs", len(jobs), progress if exchange.is_writer() else False) as bar:
         for batch, width in batches:
 
             def show(done: float, label: str = batch[0].label) -> None:

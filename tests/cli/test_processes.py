@@ -1,56 +1,15 @@
-"""What takes real processes: exit codes, kills, several devices and a cluster on loopback."""
+"""What takes real processes: exit codes, kills and several devices."""
 
 import os
-import socket
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
+from processes import ON_CPU, SMALL, finish, wait_for
 from support import assert_same
 
 import deluca_lite as dl
 
 pytestmark = pytest.mark.xdist_group("processes")
-SMALL = "--env CartPole-v1 --set max_steps=50 --episodes 5"
-ON_CPU = {"JAX_PLATFORMS": "cpu"}  # a machine may have only one GPU
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture
-def start(tmp_path, cache):
-    """Starts Python in an empty folder, and kills whatever is left at the end."""
-    started = []
-
-    def start(arguments, **variables):
-        variables = os.environ | {"XDG_CACHE_HOME": str(cache), "XLA_FLAGS": ""} | variables
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        command = [sys.executable, *arguments.split()]
-        started.append(subprocess.Popen(command, cwd=tmp_path, env=variables, **pipes))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
-        process.stdout.close()
-
-
-def finish(process, status=0):
-    output, _ = process.communicate(timeout=400)
-    assert process.returncode == status, output
-    return output
-
-
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.01)
 
 
 def test_an_error_is_one_line_and_a_status(start):
@@ -134,29 +93,3 @@ print(loop.lower(jax.numpy.zeros(1024)).compile().as_text())
 def test_using_all_cores_makes_a_small_loop_one_kernel(start, tmp_path):
     (tmp_path / "script.py").write_text(SMALL_LOOP)
     assert "xla_cpu_small_call" in finish(start("script.py", **ON_CPU))
-
-
-def test_a_cluster_stops_when_a_process_dies_and_resumes_without_loss(start, tmp_path):
-    def cluster(line):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            line += f" --devices 1 --coordinator 127.0.0.1:{probe.getsockname()[1]}"
-        slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "2", "SLURM_PROCID": "1"}
-        writer = start(f"{line} --processes 2 --process-id 0", **ON_CPU)
-        return writer, start(line, **slurm, **ON_CPU)
-
-    line = f"-m deluca_lite compare zero deep {SMALL} --steps 2k --seeds 3 --out a"
-    writer, other = cluster(line)
-    wait_for((tmp_path / "a/checkpoints/zero-seed2.safetensors").exists, writer)
-    other.kill()
-    assert "Process 0 of 2 has lost touch with another" in finish(writer, status=1)
-    kept = {file: file.stat().st_mtime_ns for file in tmp_path.glob("a/checkpoints/*")}
-
-    writer, other = cluster(f"{line} --resume")
-    assert "| deep" in finish(writer)
-    assert "| deep" not in finish(other)
-    assert kept == {file: file.stat().st_mtime_ns for file in kept}
-    env = dl.make_env("CartPole-v1", max_steps=50)
-    for curve in dl.read_returns(tmp_path / "a/returns.csv").curves:
-        alone = dl.train(dl.make_agent("deep", env, curve.seed), env, 2000, curve.seed)
-        np.testing.assert_array_equal(curve.returns, alone.returns)
-    assert curve.seed == 2
