@@ -3,14 +3,13 @@
 import contextlib
 import math
 import os
-from pathlib import Path
 
 import jax
 import numpy as np
 
+from deluca_lite.core import cgroups
 from deluca_lite.core.tracing import PyTree
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 SMALLER = "Make its buffers, batches or population smaller."
 
 
@@ -19,10 +18,7 @@ def capacity() -> float:
     limits = [(jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)]
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for file in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    return min(limits)
+    return min(*limits, cgroups.memory_limit())
 
 
 def size_of(tree: PyTree) -> int:

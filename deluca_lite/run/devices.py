@@ -1,6 +1,7 @@
 """Which devices take part in a piece of work."""
 
 import functools
+import math
 import os
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from deluca_lite.core import sharding
+from deluca_lite.core import cgroups, sharding
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import EAGER, PyTree, current_trace
 
@@ -28,7 +29,8 @@ def use_all_cores(count: int | None = None) -> None:
     0.12 it also lets XLA compile a small loop as one kernel, as later versions do unasked.
 
     Args:
-        count: How many devices. By default, the cores that this process may run on.
+        count: How many devices. By default, the cores that this process may run on, or as many as
+            its container's CPU limit allows.
     """
     count = available_cores() if count is None else whole_number("count", count, 1)
     try:
@@ -45,9 +47,8 @@ def use_all_cores(count: int | None = None) -> None:
 
 
 def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cgroups.core_limit()))
 
 
 def mesh_for(items: int) -> Mesh:

@@ -40,7 +40,9 @@ def is_writer() -> bool:
 
 
 def gather(topic: str, number: int) -> list[int]:
-    """Each process's `number`."""
+    """Each process's `number`, which is from 0 to 2**32 - 1."""
+    if jax.process_count() == 1:
+        return [number]
     with _exchange(topic, number) as numbers:
         return numbers
 

@@ -1,7 +1,9 @@
 """Many jobs of one shape on our envs, as the lanes of one vmapped, sharded computation."""
 
 import math
+import socket
 import time
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -36,10 +38,19 @@ def width_for(jobs: Sequence[Job]) -> int:
     count = devices.mesh_for(len(jobs)).size
     tenants = jax.local_device_count() if jax.default_backend() == "cpu" else 1
     memory.require(size * min(count, tenants), f"A run of {jobs[0].label}", memory.SMALLER)
-    fitting = memory.capacity() / 2 / tenants / size
-    agreed = exchange.from_writer("width", lambda: b"%d" % np.clip(fitting, 1, _MOST_ON_A_DEVICE))
-    batches = math.ceil(len(jobs) / (count * int(agreed)))
+    fitting = memory.capacity() / 2 / _devices_sharing_memory() / size
+    agreed = min(exchange.gather("width", int(np.clip(fitting, 1, _MOST_ON_A_DEVICE))))
+    batches = math.ceil(len(jobs) / (count * agreed))
     return count * math.ceil(len(jobs) / (count * batches))
+
+
+def _devices_sharing_memory() -> int:
+    """On CPUs, those of all the processes on this machine."""
+    if jax.default_backend() != "cpu":
+        return 1
+    own = zlib.crc32(socket.gethostname().encode())
+    machines = exchange.gather("machine", own)
+    return sum(machines[device.process_index] == own for device in jax.devices())
 
 
 def run_lanes(

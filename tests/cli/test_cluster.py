@@ -76,6 +76,11 @@ agent.params = jax.tree.map(lambda value: value + own, agent.params)
 attempt(dl.compare, {"mine": agent}, env, 1, 2)
 attempt(dl.compare, ["zero"], env.replace(length=0.5 + own * 1e-7), 1, 2, episodes=2)
 
+agent = dl.make_agent("deep", env)
+size = dl.run.fused_training.working_size(agent, env)
+dl.core.memory.capacity = lambda: size * (100, 8)[own]
+print("width", dl.run.lanes.width_for([dl.run.jobs.Job("deep", agent, env, env, 0)] * 24))
+
 add = exchange._sum_over_processes
 if own == 1:  # Ctrl-C between the roll call and the message
     exchange._sum_over_processes = lambda a: (add(a), signal.raise_signal(signal.SIGINT))[0]
@@ -93,6 +98,7 @@ def test_processes_refuse_other_work_and_stay_in_step(start, tmp_path):
     for output in (writer, other):
         assert output.count("ValueError") == output.count("Process 1 was given other work") == 3
         assert "| zero" in output  # a setting that only rounds differently
+        assert "width 4\n" in output  # half of the smaller memory, for both on this machine
         assert "in step" in output
         assert "is in another call" in output
         assert "astray" not in output
