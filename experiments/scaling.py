@@ -17,10 +17,13 @@ PAIRS = {
     "Deep: 1M steps, then 10M": [("singly", "deep", 2, steps, 1) for steps in (10**6, 10**7)],
     "Deep: 10 seeds, then 100": [("compare", "deep", 2, 100_000, n) for n in (10, 100)],
     "`rollout`: 400 envs, then 4,000": [("rollout", "deep", 2, 1000, n) for n in (400, 4000)],
-    "The same, with huge pages throughout": [("rollout", "deep", 2, 1000, n) for n in (400, 4000)],
     "`rollout`: 4,000 envs, then 40,000": [("rollout", "deep", 2, 1000, n) for n in (4000, 40_000)],
 }
-HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+KEEPING = ", keeping freed memory"
+PAIRS |= {label + KEEPING: pair for label, pair in PAIRS.items() if "`rollout`" in label}
+TUNABLES = (
+    "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0xffffffffff"
+)
 
 
 def task(kind, name, devices, steps, count):
@@ -50,7 +53,7 @@ def task(kind, name, devices, steps, count):
 def main():
     rows = []
     for label, pair in PAIRS.items():
-        variables = HUGE_PAGES if "huge pages" in label else {}
+        variables = {"GLIBC_TUNABLES": TUNABLES} if KEEPING in label else {}
         workers = {str(s): Worker("scaling.py", ["worker", *s], variables=variables) for s in pair}
         timings = alternate(workers, rounds=7).values()
         first, second = (1 / timing.rate for timing in timings)
