@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -91,4 +92,5 @@ def _is_in_users_file(error: BaseException) -> bool:
 
 
 def _show_warning(message: Any, *details: Any, **more: Any) -> None:
-    say(f"Warning: {message}", error=True)
+    plain = re.sub(r"\x1b\[\d*m", "", str(message))  # Gymnasium colours its warnings
+    say(f"Warning: {plain}", error=True)

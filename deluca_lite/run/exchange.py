@@ -7,9 +7,7 @@ a process that has met an error, and none takes another's message for the one th
 import contextlib
 import functools
 import os
-import signal
 import sys
-import threading
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,6 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from deluca_lite.core import sharding
 from deluca_lite.core.tracing import PyTree
+from deluca_lite.run.interrupts import holding_ctrl_c
 
 _LEAVING = "leaving"
 
@@ -89,12 +88,16 @@ def _exchange(topic: str, number: int = 0) -> Iterator[list[int]]:
     own, count = jax.process_index(), jax.process_count()
     answers = np.zeros((2, count), np.uint32)
     answers[:, own] = _code(topic), number
-    with _holding_ctrl_c():
+    with holding_ctrl_c():
         try:
             codes, numbers = _sum_over_processes(answers).tolist()
             if len(set(codes)) > 1:
                 raise _close(f"cannot go on, because {_odd_one(codes)}. Look there for an error.")
             yield numbers
+        except KeyboardInterrupt:
+            _Link.is_broken = True
+            _close("was interrupted in the middle of an exchange.")
+            raise
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             _Link.is_broken = True
             reason = "has lost touch with another, which has probably stopped."
@@ -118,23 +121,6 @@ def _close(reason: str, details: str = "") -> ProcessLostError:
         f"checkpoints: start all the processes again, and resume.{details}"
     )
     return ProcessLostError(_Link.closed)
-
-
-@contextlib.contextmanager
-def _holding_ctrl_c() -> Iterator[None]:
-    """Ctrl-C takes effect after the block, since half an exchange would leave the others stuck."""
-    handler = signal.getsignal(signal.SIGINT)
-    if handler is None or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[int] = []
-    signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            signal.raise_signal(signal.SIGINT)
 
 
 def _sum_over_processes(array: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-import functools
+import os
+import signal
 import sys
 import time
 import types
@@ -13,6 +14,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from deluca_lite.run.devices import available_cores
+from deluca_lite.run.interrupts import holding_ctrl_c
 
 _SLOW_STEP_SECONDS = 5e-4
 """Several times what it costs to pass a step to a process and back."""
@@ -41,9 +43,54 @@ def pay_off(env: gymnasium.Env[Any, Any], copies: int, steps: int) -> bool:
 
 def start(env: gymnasium.Env[Any, Any], copies: int) -> AsyncVectorEnv:
     """In this mode they take the very steps that envs in one process would."""
-    makers = [functools.partial(gymnasium.make, env.spec)] * copies  # type: ignore[arg-type]
+    spec: Any = env.spec
+    parent = os.getpid()
+
+    def make() -> gymnasium.Env[Any, Any]:  # nested, so that it travels without importing JAX
+        if os.getpid() != parent:  # Ctrl-C reaches them all, but is for the parent to act on
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return gymnasium.make(spec)
+
     with _without_main():  # and no fork, which is not safe once JAX has started its threads
-        return AsyncVectorEnv(makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+        return _Workers([make] * copies, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+class _Workers(AsyncVectorEnv):
+    """Can be closed after Ctrl-C, or the death of a process, has come in the middle of a call."""
+
+    def step(self, actions: Any) -> Any:
+        with self._whole_call():
+            return super().step(actions)
+
+    def reset(self, **options: Any) -> Any:
+        with self._whole_call():
+            return super().reset(**options)
+
+    @contextlib.contextmanager
+    def _whole_call(self) -> Iterator[None]:
+        with holding_ctrl_c():
+            try:
+                yield
+            except KeyboardInterrupt:
+                self._kill()
+                raise
+            except (EOFError, ConnectionError) as error:
+                for process in self.processes:
+                    process.join(0.1)
+                if not (codes := [p.exitcode for p in self.processes if p.exitcode]):
+                    raise  # the env's own error
+                self._kill()
+                raise RuntimeError(
+                    f"A process that stepped a copy of the env died with the status {codes[0]}, as "
+                    "in a crash or for lack of memory. Resume from a checkpoint, or pass a factory "
+                    "as the env to step it in this process."
+                ) from error
+
+    def _kill(self) -> None:
+        for process in self.processes:
+            process.kill()
+            process.join()
+        self.closed = True
 
 
 @contextlib.contextmanager

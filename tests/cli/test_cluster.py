@@ -61,6 +61,7 @@ SCRIPT = """
 import signal, sys, jax, deluca_lite as dl
 from deluca_lite.run import exchange
 dl.join_cluster(sys.argv[1], 2, own := int(sys.argv[2]))
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 env = dl.make_env("CartPole-v1", max_steps=20)
 
 def attempt(call, *arguments, **options):
@@ -83,9 +84,12 @@ print("width", dl.run.lanes.width_for([dl.run.jobs.Job("deep", agent, env, env, 
 
 add = exchange._sum_over_processes
 if own == 1:  # Ctrl-C between the roll call and the message
-    exchange._sum_over_processes = lambda a: (add(a), signal.raise_signal(signal.SIGINT))[0]
+    def add_and_interrupt(array):
+        exchange._sum_over_processes, total = add, add(array)
+        signal.raise_signal(signal.SIGINT)
+        return total
+    exchange._sum_over_processes = add_and_interrupt
 attempt(exchange.from_writer, "first", lambda: b"interrupted")
-exchange._sum_over_processes = add
 attempt(exchange.from_writer, "second", lambda: b"in step")
 attempt(exchange.from_writer, f"topic {own}", lambda: b"astray")
 """

@@ -18,6 +18,14 @@ def test_an_error_is_one_line_and_a_status(start):
     assert output.count("\n") == 1
 
 
+def test_gymnasiums_warnings_lose_their_colour_codes(start):
+    output = finish(
+        start("-m deluca_lite train dep --env gym:CartPole-v0", PYTHONWARNINGS="once"), 1
+    )
+    assert "Warning: WARN: The environment CartPole-v0 is out of date" in output
+    assert "x1b" not in output
+
+
 def test_a_killed_run_resumes_to_the_same_end(start, tmp_path, cache):
     line = f"-m deluca_lite train deep {SMALL} --steps 1M --checkpoint-seconds 0"
     finish(start(f"{line} --out whole"))
@@ -93,3 +101,61 @@ print(loop.lower(jax.numpy.zeros(1024)).compile().as_text())
 def test_using_all_cores_makes_a_small_loop_one_kernel(start, tmp_path):
     (tmp_path / "script.py").write_text(SMALL_LOOP)
     assert "xla_cpu_small_call" in finish(start("script.py", **ON_CPU))
+
+
+TROUBLED_ENV = """
+import multiprocessing, os, signal, time, gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Troubled(CartPoleEnv):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        trouble = os.environ["TROUBLE"]
+        if self.steps == 100 and trouble == "Ctrl-C":
+            signal.raise_signal(signal.SIGINT)  # a terminal sends it to every process
+        if self.steps == 100 and os.getpid() == int(open("first").read().split()[0]):
+            if trouble == "death":
+                os._exit(9)
+            for _ in range(1 if trouble == "Ctrl-C" else 30):
+                os.kill(multiprocessing.parent_process().pid, signal.SIGINT)
+                time.sleep(1)
+        return super().step(action)
+
+    def reset(self, **options):
+        with open("first", "a") as file:
+            print(os.getpid(), file=file)
+        return super().reset(**options)
+
+    def close(self):
+        if self.steps >= 100:
+            os.write(1, f"closed after {os.environ['TROUBLE']}\\n".encode())
+
+gymnasium.register("Troubled-v0", "troubled:Troubled", max_episode_steps=50)
+"""
+IN_TROUBLE = """
+import multiprocessing, os, signal, deluca_lite as dl
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+dl.run.subprocesses.pay_off = lambda env, copies, steps: steps > 0
+agent = dl.make_agent("ppo", dl.make_env("CartPole-v1"), num_envs=2, horizon=16, hidden=())
+for os.environ["TROUBLE"] in ("Ctrl-C", "hang", "death"):
+    open("first", "w").close()
+    try:
+        run = dl.train(agent, "gym:troubled:Troubled-v0", 1000)
+        print(os.environ["TROUBLE"], run.interrupted, 0 < run.steps <= 200, flush=True)
+    except RuntimeError as error:
+        print(error)
+    assert not multiprocessing.active_children()
+"""
+
+
+def test_envs_in_processes_meet_ctrl_c_a_hang_and_a_death(start, tmp_path):
+    (tmp_path / "troubled.py").write_text(TROUBLED_ENV)
+    (tmp_path / "script.py").write_text(IN_TROUBLE)
+    output = finish(start("script.py", XLA_FLAGS=os.environ["XLA_FLAGS"]))
+    assert "Ctrl-C True True" in output
+    assert output.count("closed after Ctrl-C") == 2
+    assert "hang True True" in output
+    assert "died with the status 9" in output
+    assert "Traceback" not in output
