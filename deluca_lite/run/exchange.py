@@ -72,9 +72,12 @@ def leave() -> None:
     """At exit, tell any process that waits for this one."""
     if not jax.distributed.is_initialized():
         return
+    was_open = not _Link.closed
     with contextlib.suppress(ProcessLostError, KeyboardInterrupt), _exchange(_LEAVING):
         pass
     if _Link.is_broken:  # JAX's orderly exit would wait for the lost process, and then abort
+        if was_open:
+            print(_Link.closed, file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(1)
