@@ -17,7 +17,7 @@ def join_cluster(
     """Join the processes that will share each `compare` and `sweep`. Call it before computing.
 
     Every process then makes the same calls and gets the same results. Only process 0 touches
-    checkpoints. What is not given comes from Slurm's variables; srun's only task joins nothing.
+    checkpoints. What is not given comes from Slurm's variables. Under `srun -n1` it does nothing.
 
     Args:
         coordinator: `host:port` of process 0.
