@@ -10,7 +10,7 @@ import jax
 from deluca_lite._version import __version__
 from deluca_lite.run import exchange
 from deluca_lite.run.jobs import Job
-from deluca_lite.run.resume import PARAMS, identity
+from deluca_lite.run.resume import PARAMS, PARAMS_MARGIN, identity
 
 
 def check_same_work(jobs: Sequence[Job], steps: int, episodes: int) -> None:
@@ -44,7 +44,7 @@ def _differences(own: Any, writers: Any, path: tuple[str, ...]) -> Iterator[str]
     if isinstance(own, dict) and isinstance(writers, dict) and own.keys() == writers.keys():
         for key in own:
             yield from _differences(own[key], writers[key], (*path, key))
-    elif not _is_close(own, writers, 1e-4 if path[-1:] == (PARAMS,) else 1e-12):
+    elif not _is_close(own, writers, PARAMS_MARGIN if path[-1:] == (PARAMS,) else 1e-12):
         name = " ".join(word for word in path if word not in ("runs", "settings"))
         yield f": its {name} is {own!r:.200}, not {writers!r:.200}"
 

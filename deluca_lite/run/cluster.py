@@ -1,6 +1,7 @@
 """Joining the processes that run one comparison, on JAX's distributed runtime."""
 
 import atexit
+import contextlib
 import os
 import socket
 
@@ -74,15 +75,19 @@ def _check_address(coordinator: str, listens: bool) -> None:
     if not listens:
         return
     try:
-        places = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        for place in places:
-            try:
-                return socket.create_server(place[4], family=place[0]).close()
-            except OSError:
-                if place is places[-1]:
-                    raise
+        _try_listening(host.strip("[]"), port)
     except OSError as error:
         raise OSError(
             f"Process 0 cannot listen at {coordinator}: {error.strerror}. Give the address of its "
             "own machine, and a free port."
         ) from None
+
+
+def _try_listening(host: str, port: str) -> None:
+    """One of the host's addresses is enough. If none will do, the last one's error is raised."""
+    *others, last = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    for family, *_, address in others:
+        with contextlib.suppress(OSError), socket.create_server(address, family=family):
+            return
+    family, *_, address = last
+    socket.create_server(address, family=family).close()

@@ -15,6 +15,8 @@ from deluca_lite.envs.description import Described
 from deluca_lite.run.progress import Chunk
 
 PARAMS = "first_params"
+PARAMS_MARGIN = 1e-4
+"""How far apart the signatures of the same params may lie."""
 
 
 def identity(agent: Agent, env: Described, seed: Any) -> dict[str, Any]:
@@ -39,7 +41,7 @@ def check_identity(file: checkpoint.Checkpoint, expected: dict[str, Any]) -> Non
         raise ValueError(f"{file.path} holds an agent but no run. Load it, and train that.")
     for name, value in expected.items():
         if name == PARAMS:
-            if not math.isclose(file.notes[name], value, abs_tol=1e-4):
+            if not math.isclose(file.notes[name], value, abs_tol=PARAMS_MARGIN):
                 raise ValueError(
                     f"{file.path} is from a run whose agent was given other params. Resume with "
                     "the agent that the run started from, or choose another path."

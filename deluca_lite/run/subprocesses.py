@@ -24,7 +24,7 @@ _TRIAL_STEPS = 10
 
 def pay_off(env: gymnasium.Env[Any, Any], copies: int, steps: int) -> bool:
     """Whether `steps` in `copies` of `env` would end sooner in processes. It steps `env` to see."""
-    if min(copies, available_cores()) < 2 or steps < 100 * _TRIAL_STEPS or env.spec is None:
+    if copies < 2 or steps < 100 * _TRIAL_STEPS or env.spec is None or available_cores() < 2:
         return False
     parts: Any = (env.spec, *env.spec.additional_wrappers)
     if any(str(part.entry_point).startswith("__main__:") for part in parts):
