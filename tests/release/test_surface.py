@@ -8,7 +8,7 @@ from support import ROOT
 
 API = runpy.run_path(str(ROOT / "docs/make_api.py"))
 LAYERS = [
-    {"_version"},
+    {"_importing", "_version"},
     {"core"},
     {"rl", "nets", "search", "control"},
     {"agents", "envs"},
