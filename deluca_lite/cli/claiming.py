@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deluca_lite.cli import output, replacing
 from deluca_lite.cli.experiment import Experiment
-from deluca_lite.cli.run_files import labels_in, results, run_files, saved_settings
+from deluca_lite.cli.run_files import half_written, labels_in, results, run_files, saved_settings
 from deluca_lite.cli.terminal import say
 from deluca_lite.core.files import sole_writer, write_atomically
 
@@ -25,6 +25,8 @@ def claim(
         raise ValueError("--resume needs --out FOLDER, and cannot go with --overwrite.")
     settings = experiment.to_toml().encode(errors="backslashreplace")
     with _made(out, experiment) as folder, sole_writer(folder):
+        for file in half_written(folder):
+            file.unlink(missing_ok=True)
         replacing.undo_half_move(folder)
         if resume and (folder / output.SETTINGS).exists():
             taking = _resuming(folder, experiment)

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from deluca_lite.cli import output, toml_text
+from deluca_lite.core.files import unfinished_writes
 from deluca_lite.run.jobs import file_stem
 from deluca_lite.run.sweep import point_labels
 
 EVENTS = "events.out.tfevents."
+_CHECKPOINT = re.compile(r"(.*)-seed\d+\.safetensors")
 
 
 def run_files(folder: Path, also: Iterable[str] = ()) -> list[Path]:
@@ -18,7 +20,7 @@ def run_files(folder: Path, also: Iterable[str] = ()) -> list[Path]:
     checkpoints = [
         file
         for file in folder.glob(f"{output.CHECKPOINTS}/*")
-        if (name := re.fullmatch(r"(.*)-seed\d+\.safetensors", file.name)) and name[1] in stems
+        if (name := _CHECKPOINT.fullmatch(file.name)) and name[1] in stems
     ]
     events = [
         file
@@ -32,6 +34,13 @@ def run_files(folder: Path, also: Iterable[str] = ()) -> list[Path]:
 def results(folder: Path) -> list[Path]:
     """Settings and events are written before there is anything to keep."""
     return [f for f in run_files(folder) if not f.name.startswith((output.SETTINGS, EVENTS))]
+
+
+def half_written(folder: Path) -> list[Path]:
+    """What killed commands left of the files that they were writing."""
+    inner = unfinished_writes(folder / output.CHECKPOINTS)
+    checkpoints = [file for file, name in inner if _CHECKPOINT.fullmatch(name)]
+    return checkpoints + [file for file, name in unfinished_writes(folder) if name in output.FILES]
 
 
 def saved_settings(folder: Path) -> dict[str, Any]:

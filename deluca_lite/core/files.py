@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,13 @@ def write_atomically(path: PathLike, data: bytes) -> None:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def unfinished_writes(folder: Path) -> Iterator[tuple[Path, str]]:
+    """What `write_atomically` is writing in `folder`, or was when killed, and each one's name."""
+    for file in folder.glob(".*.partial"):
+        if name := re.fullmatch(r"\.(.+)\.\d+\.partial", file.name):
+            yield file, name[1]
 
 
 @contextlib.contextmanager
