@@ -26,6 +26,7 @@ from deluca_lite.core.tracing import (
     current_trace,
     float_dtype,
     is_concrete,
+    own_copy,
 )
 from deluca_lite.core.trajectory import Decision
 
@@ -174,8 +175,8 @@ class Agent(Module):
         if not stepper.flags.item() & lifecycle.READY:
             return {}
         params, learner, live, buffer = self._whole_state()
-        update = lifecycle.update_in_place if self._owns_learner else lifecycle.update
-        state, metrics = update(self._pure(), params, live, learner, buffer)
+        learner = learner if self._owns_learner else own_copy(learner)
+        state, metrics = lifecycle.update_in_place(self._pure(), params, live, learner, buffer)
         self._store(state)
         self._take_to_host()
         vars(self)["_owns_learner"] = True

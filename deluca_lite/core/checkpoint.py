@@ -13,7 +13,6 @@ from typing import Any
 
 import gymnasium
 import jax
-import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -23,7 +22,7 @@ from deluca_lite.core.files import PathLike, write_atomically
 from deluca_lite.core.keys import is_key
 from deluca_lite.core.module import Module
 from deluca_lite.core.space_json import space_from_json, space_to_json
-from deluca_lite.core.tracing import PyTree, is_concrete
+from deluca_lite.core.tracing import PyTree, is_concrete, own_copy
 
 FORMAT_VERSION = 1
 NAME_IN_FOLDER = "checkpoint.safetensors"
@@ -166,7 +165,7 @@ class Checkpoint:
         if is_key(model):
             return jax.random.wrap_key_data(tensor, impl=jax.random.key_impl(model))
         if isinstance(model, jax.Array):
-            return jnp.array(tensor, model.dtype)
+            return own_copy(tensor.astype(model.dtype, copy=False))
         return tensor.item() if type(model) in (float, int, bool) else tensor[()]
 
     def build(

@@ -1,6 +1,5 @@
 """The base class of every compiled environment."""
 
-import functools
 import typing
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
@@ -138,8 +137,8 @@ class Env(Module):
         Without a seed the env's stream goes on. A new env's stream is the same in every run.
         """
         eager = self._check_owner() == EAGER
-        source = self._state.key if seed is None else keys.check_seed(seed)
-        episode, obs = _reset(self._pure(), source, seeded=seed is not None)
+        data = self._state.key if seed is None else jax.random.key_data(keys.stream(seed, "env"))
+        episode, obs = _reset(self._pure(), data)
         vars(self)["_state"] = episode
         return spaces.to_host(self._spaces[0], obs) if eager else obs, {}
 
@@ -214,7 +213,7 @@ class Env(Module):
         vars(self).update(_state=None)
         self._seal()
         # Zeros stand in until the first reset, so that the pytree's structure never changes.
-        shapes = _reset.eval_shape(self, np.uint32(0), seeded=True)[0]
+        shapes = _reset.eval_shape(self, np.zeros(2, np.uint32))[0]
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         vars(self)["_state"] = zeros._replace(time=np.int32(-1))
 
@@ -289,16 +288,16 @@ def advance(env: Env, state: PyTree, time: Any, action: PyTree, key: jax.Array) 
     )
 
 
-@functools.partial(jax.jit, static_argnames="seeded")
-def _reset(env: Env, source: jax.Array, seeded: bool) -> tuple[Episode, PyTree]:
-    data, key = keys.advance(jax.random.key_data(keys.stream(source, "env")) if seeded else source)
+@jax.jit
+def _reset(env: Env, data: jax.Array) -> tuple[Episode, PyTree]:
+    data, key = keys.advance(data)
     state, no = start(env, key), jnp.asarray(False)
     return Episode(state, data, jnp.zeros((), jnp.int32), no, no), observe(env, state)
 
 
 @jax.jit
 def _reset_if(env: Env, episode: Episode, done: Any) -> tuple[Episode, PyTree]:
-    episode = select(done, _reset(env, episode.key, seeded=False)[0], episode)
+    episode = select(done, _reset(env, episode.key)[0], episode)
     return episode, observe(env, episode.state)
 
 

@@ -34,7 +34,7 @@ def is_key(value: Any) -> bool:
 
 def stream(seed: Any, purpose: str) -> jax.Array:
     """The key for one use of `seed`, so that an agent and an env with equal seeds draw apart."""
-    return _stream(seed, _tag(purpose))
+    return _stream(check_seed(seed), _tag(purpose))
 
 
 def first_keys(seed: Any, purpose: str, count: int = 2) -> Any:
@@ -53,6 +53,7 @@ def _first_keys(seed: Any, tag: Any, count: int) -> jax.Array:
     return jax.random.key_data(split(_stream(seed, tag), count))
 
 
+@HastyJit
 def _stream(seed: Any, tag: Any) -> jax.Array:
     return fold_in(_held(jax.random.key(seed, impl=_IMPL)), tag)
 

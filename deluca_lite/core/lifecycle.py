@@ -299,15 +299,15 @@ def _update(
     return State(kept[0], new_learner, live, kept[1]), metrics
 
 
-update = jax.jit(_update)
+_traced_update = jax.jit(_update)
 update_in_place = jax.jit(_update, donate_argnames="learner")
 
 
 def update_if_ready(agent: Any, state: State) -> tuple[State, dict[str, jax.Array]]:
-    """`update` for a trace, where the metrics are zeros unless it learned."""
+    """`_update` for a trace, where the metrics are zeros unless it learned."""
 
     def run(state: State) -> Any:
-        return update(agent, state.params, state.live, state.learner, state.buffer)
+        return _traced_update(agent, state.params, state.live, state.learner, state.buffer)
 
     def wait(state: State) -> Any:
         return state, zeros_like(jax.eval_shape(run, state)[1])

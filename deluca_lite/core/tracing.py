@@ -41,6 +41,11 @@ def strongly_typed(tree: Tree) -> Tree:
     return jax.tree.map(convert, tree)
 
 
+def own_copy(tree: Tree) -> Tree:
+    """Arrays that nothing else holds, and so may be donated. It compiles nothing."""
+    return jax.device_put(tree, may_alias=False)
+
+
 def cast_like(tree: Tree, model: PyTree, what: str) -> Tree:
     """`tree` in the dtypes of `model`, whose structure and shapes it must have."""
     if same_structure(tree, model):

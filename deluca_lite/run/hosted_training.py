@@ -11,7 +11,7 @@ from deluca_lite.core import keys, lifecycle
 from deluca_lite.core.buffers import fold_into_columns
 from deluca_lite.core.rows import concatenate, stack, take
 from deluca_lite.core.schedules import Episodes, Steps, Trials
-from deluca_lite.core.tracing import PyTree, all_finite, float_dtype
+from deluca_lite.core.tracing import PyTree, all_finite, float_dtype, own_copy
 from deluca_lite.core.trajectory import Batch, Outcomes
 from deluca_lite.run.hosted import Session
 from deluca_lite.run.pool import Pool
@@ -23,9 +23,6 @@ _CHUNK_STEPS = 1000
 class Carry(NamedTuple):
     params: PyTree
     learner: PyTree
-
-
-_copy = jax.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
 
 
 @functools.partial(jax.jit, donate_argnames="learner")
@@ -61,7 +58,7 @@ class HostedTrainer:
 
     def advance(self, carry: Carry, spent: int) -> tuple[Carry, Chunk]:
         # The caller keeps its learner. This copy is then updated in place, replay ring and all.
-        session, carry = self._session, carry._replace(learner=_copy(carry.learner))
+        session, carry = self._session, carry._replace(learner=own_copy(carry.learner))
         pause = min(self._steps, spent + min(_CHUNK_STEPS, self._steps // 20 + 1))
         while session.steps < pause and session.failed_at is None:
             progress = float_dtype().type(session.steps / self._steps)

@@ -13,6 +13,7 @@ from support import as_if_on, assert_close, assert_same, compilations, differ, l
 import deluca_lite as dl
 from deluca_lite.catalog import AGENTS
 from deluca_lite.core import keys
+from deluca_lite.core.rows import take
 from deluca_lite.run import fused_training, pacing
 
 
@@ -31,8 +32,10 @@ def test_a_loop_and_a_vmapped_scan_learn_the_same(name):
     assert_same(before, (env, agent))
 
     first_params = agent.params
-    _, outputs = loop(env, agent, obs, STEPS)
-    scanned, scanned_outputs = jax.tree.map(lambda x: x[1], (scanned, scanned_outputs))
+    with compilations() as compiled:
+        _, outputs = loop(env, agent, obs, STEPS)
+    assert compiled.count("jit(_update)") <= 1
+    scanned, scanned_outputs = take(jax.device_get((scanned, scanned_outputs)), 1)
     assert_close(outputs, scanned_outputs, 2e-3)
     assert_close(agent.params, scanned.params, 2e-3)
     assert differ(first_params, agent.params) == agent.learns

@@ -13,6 +13,7 @@ from support import DC_MOTOR, THERMOSTAT, assert_close, assert_same, compilation
 
 import deluca_lite as dl
 from deluca_lite.catalog import ENVS
+from deluca_lite.core.rows import stack, take
 
 LIMIT = 6
 NAMES = {name: name for name in ENVS} | {"dc_motor": DC_MOTOR, "thermostat": THERMOSTAT}
@@ -52,7 +53,7 @@ def test_a_scan_agrees_with_a_loop_and_holds_after_the_end(env):
         env.reset(seed=5)
         return jax.lax.scan(lambda env, action: (env, env.step(action)[:4]), env, actions)
 
-    _, outputs = scanned(env, jax.tree.map(lambda *parts: np.stack(parts), *actions))
+    outputs = jax.device_get(scanned(env, stack(actions))[1])
     env.reset(seed=5)
     results = play(env, actions)
     assert len(results) <= LIMIT
@@ -60,9 +61,9 @@ def test_a_scan_agrees_with_a_loop_and_holds_after_the_end(env):
     for i, result in enumerate(results):
         assert env.observation_space.contains(result[0])
         assert [type(value) for value in result[1:]] == [float, bool, bool]
-        assert_close(result, jax.tree.map(lambda x, i=i: x[i], outputs))
+        assert_close(result, take(outputs, i))
     last_obs, _, *flags = results[-1]
-    assert_close((last_obs, 0.0, *flags), jax.tree.map(lambda x: x[-1], outputs))
+    assert_close((last_obs, 0.0, *flags), take(outputs, -1))
     with pytest.raises(RuntimeError, match="Call reset"):
         env.step(actions[0])
 
