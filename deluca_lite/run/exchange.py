@@ -120,8 +120,8 @@ def _odd_one(codes: list[int]) -> str:
 
 def _close(reason: str, details: str = "") -> ProcessLostError:
     _Link.closed = (
-        f"Process {jax.process_index()} of {jax.process_count()} {reason} Finished runs are in the "
-        f"checkpoints: start all the processes again, and resume.{details}"
+        f"Process {jax.process_index()} of {jax.process_count()} {reason} Start all the "
+        f"processes again. If some runs had finished, resume from their checkpoints.{details}"
     )
     return ProcessLostError(_Link.closed)
 
