@@ -42,7 +42,6 @@ class Worker(NamedTuple):
     arguments: Sequence[Any] = ()
     peer: str | None = None
     """A key of REQUIREMENTS, or None for this environment."""
-    variables: Mapping[str, str] = {}
 
 
 class Timing(NamedTuple):
@@ -90,7 +89,7 @@ def alternate(workers: Mapping[str, Worker], rounds: int = 7) -> dict[str, Timin
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=environment | worker.variables,
+                env=environment,
             )
             first[name] = _result(processes[name])
         results: dict[str, list[dict[str, float]]] = {name: [] for name in workers}

@@ -11,6 +11,7 @@ from peers import HERE, Worker, alternate, print_table, run_process, serve
 PAIRS = {
     "16 seeds of PPO: 1 device, then 2": [("compare", "ppo", d, 30_000, 16) for d in (1, 2)],
     "16 seeds of ARS: 1 device, then 2": [("compare", "ars", d, 2_000_000, 16) for d in (1, 2)],
+    "The same, 10 times as long": [("compare", "ars", d, 20_000_000, 16) for d in (1, 2)],
     "10 seeds of Deep: 10 `train` calls, then 1 `compare`": [
         (kind, "deep", 2, 300_000, 10) for kind in ("singly", "compare")
     ],
@@ -19,11 +20,6 @@ PAIRS = {
     "`rollout`: 400 envs, then 4,000": [("rollout", "deep", 2, 1000, n) for n in (400, 4000)],
     "`rollout`: 4,000 envs, then 40,000": [("rollout", "deep", 2, 1000, n) for n in (4000, 40_000)],
 }
-KEEPING = ", keeping freed memory"
-PAIRS |= {label + KEEPING: pair for label, pair in PAIRS.items() if "`rollout`" in label}
-TUNABLES = (
-    "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0xffffffffff"
-)
 
 
 def task(kind, name, devices, steps, count):
@@ -53,8 +49,7 @@ def task(kind, name, devices, steps, count):
 def main():
     rows = []
     for label, pair in PAIRS.items():
-        variables = {"GLIBC_TUNABLES": TUNABLES} if KEEPING in label else {}
-        workers = {str(s): Worker("scaling.py", ["worker", *s], variables=variables) for s in pair}
+        workers = {str(s): Worker("scaling.py", ["worker", *s]) for s in pair}
         timings = alternate(workers, rounds=7).values()
         first, second = (1 / timing.rate for timing in timings)
         compiling = ", ".join(f"{timing.compile_seconds:.1f}" for timing in timings)

@@ -18,6 +18,11 @@ if jax.__version_info__ < (0, 11):  # later versions have only the slower kind o
 _begun: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
+def has_tiled_kernels() -> bool:
+    """Whether XLA is the CPU compiler of JAX 0.12.2 or later, which favours other shapes."""
+    return jax.__version_info__ >= (0, 12, 2) and jax.default_backend() == "cpu"
+
+
 def fence(value: jax.Array) -> jax.Array:
     """The floats `value` exactly, computed in one kernel.
 

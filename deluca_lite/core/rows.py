@@ -1,4 +1,4 @@
-"""Pytrees of host arrays that share a first axis."""
+"""Pytrees of arrays that share a first axis."""
 
 from collections.abc import Sequence
 from typing import Any

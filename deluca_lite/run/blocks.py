@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from deluca_lite.core import sharding
+from deluca_lite.core.compiling import has_tiled_kernels
 from deluca_lite.core.tracing import PyTree
 
 _MOST_DRAWN = 2**22
@@ -77,7 +78,7 @@ def _stack(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> PyTree:
 
 def _short_length(length: int, num_envs: int) -> int:
     """The steps in each short scan. A divisor of `length` is best, as padding takes a copy."""
-    if jax.__version_info__ < (0, 12, 2) or jax.default_backend() != "cpu":
+    if not has_tiled_kernels():
         return length
     most = _MOST_IN_A_KERNEL // num_envs
     padded = math.ceil(length / math.ceil(length / most)) if most >= 2 * _SHORTEST else length

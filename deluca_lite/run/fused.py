@@ -14,7 +14,8 @@ import jax.numpy as jnp
 
 from deluca_lite.core import env as envs
 from deluca_lite.core import keys, lifecycle, sharding, small
-from deluca_lite.core.compiling import drawn_once
+from deluca_lite.core.compiling import drawn_once, fence, has_tiled_kernels
+from deluca_lite.core.rows import take
 from deluca_lite.core.tracing import (
     PyTree,
     all_finite,
@@ -71,6 +72,9 @@ class Finished(NamedTuple):
     batch: Batch | None
 
 
+_ENV_AXES: Any = Finished._make((0, 0, 0, 1))
+
+
 def _draw_starts(env: Any, key: jax.Array, shape: tuple[int, ...]) -> PyTree:
     count = math.prod(shape)
     starts = jax.vmap(functools.partial(envs.start, env), out_axes=-1)(keys.split(key, count))
@@ -96,7 +100,10 @@ def start_workers(agent: Any, params: PyTree, env: Any, key: jax.Array, count: i
 def _step_all(
     agent: Any, params: PyTree, env: Any, workers: Workers, noise: Any, explore: bool
 ) -> tuple[Workers, Batch, jax.Array]:
-    """The workers after one step, the step, and whether each is sound."""
+    """The workers after one step, the step, and whether each is sound.
+
+    A lone worker may come without its axis.
+    """
 
     def step(worker: Workers, agent_noise: PyTree, env_key: jax.Array) -> Any:
         state = scalars.join(worker.state)
@@ -111,7 +118,7 @@ def _step_all(
         moved = Workers(scalars.split(after), worker.time + 1, memory, worker.earned + reward)
         return moved, row, is_sound(scalars.split(row))
 
-    return jax.vmap(step)(workers, *noise)
+    return (jax.vmap(step) if workers.time.ndim else step)(workers, *noise)
 
 
 def run_steps(
@@ -207,17 +214,24 @@ def run_episodes(
     `params` may be split into scalars.
     """
     start_key, noise_key = keys.split(key)
+    finish = functools.partial(_finish, agent, params, env, explore=explore, keep=keep)
+
+    def noise_for(block: Any) -> Any:
+        noise = _draw_noise(agent, keys.fold_in(noise_key, block), (_BLOCK, count))
+        return sharding.own_share(noise, mesh, axis=1)
 
     def run_share(workers: Workers) -> Finished:
-        def noise_for(block: Any) -> Any:
-            noise = _draw_noise(agent, keys.fold_in(noise_key, block), (_BLOCK, count))
-            return sharding.own_share(noise, mesh, axis=1)
-
-        return _finish(agent, params, env, workers, noise_for, explore, keep)
+        if count == 1 and has_tiled_kernels():
+            # Under `vmap`, a last axis of length 1 would keep XLA from vectorising the mapped one.
+            only = finish(take(workers, 0), lambda block: take(noise_for(block), jnp.s_[:, 0]))
+            done = jax.vmap(lambda: only, axis_size=1, out_axes=_ENV_AXES)()
+        else:
+            done = finish(workers, noise_for)
+        memory = jax.vmap(scalars.join, axis_size=len(done.lengths))(done.memory)
+        return done._replace(memory=memory)
 
     workers = start_workers(agent, scalars.join(params), env, start_key, count)
-    axes: Any = (0, 0, 0, 1)
-    return sharding.spread(run_share, mesh, out_axes=Finished(*axes))(workers)
+    return sharding.spread(run_share, mesh, out_axes=_ENV_AXES)(workers)
 
 
 def _finish(
@@ -232,6 +246,7 @@ def _finish(
     def step(carry: Any, noise: Any) -> Any:
         workers, running = carry
         moved, row, sound = _step_all(agent, scalars.join(params), env, workers, noise, explore)
+        sound = fence(sound.astype(float_dtype())) > 0  # else each use runs the policy again
         moved = moved._replace(earned=jnp.where(sound, moved.earned, jnp.nan))
         carry = select(running, moved, workers), running & sound & ~row.done
         return carry, row._replace(valid=running) if keep else None
@@ -246,13 +261,12 @@ def _finish(
         batch = jax.tree.map(lambda whole, part: whole.at[index].set(part), batch, rows)
         return carry, index + 1, batch
 
-    count, blocks = len(workers.time), math.ceil(env.max_steps / _BLOCK)
-    carry = (workers, jnp.ones(count, bool))
+    blocks = math.ceil(env.max_steps / _BLOCK)
+    carry = (workers, jnp.ones(workers.time.shape, bool))
     batch = zeros_like(jax.eval_shape(run_block, carry, 0)[1], blocks) if keep else None
     carry, batch = batched_as((carry, batch), (params, workers))
     (workers, _), _, batch = jax.lax.while_loop(
         lambda loop: any_in_batch(loop[0][1]), extend, (carry, jnp.int32(0), batch)
     )
     batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: env.max_steps], batch)
-    memory = jax.vmap(scalars.join, axis_size=count)(workers.memory)
-    return Finished(workers.earned, workers.time, memory, batch)
+    return Finished(workers.earned, workers.time, workers.memory, batch)

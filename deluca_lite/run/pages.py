@@ -17,7 +17,9 @@ except ImportError:  # JAX may move what is experimental, and only speed depends
     buffer_callback = None  # type: ignore[assignment]
 
 _LARGE = 2**27
-"""Bytes. Smaller results reuse the memory of earlier ones."""
+"""Bytes. For smaller results, the C library reuses the memory of earlier ones."""
+
+_MADV_FREE = 8  # Linux's number, which a Python built on old headers does not have
 
 
 @functools.cache
@@ -58,17 +60,24 @@ def _blank(shapes: Any, mesh: Any, axis: int) -> list[jax.Array]:
         size = shape[axis] // (1 if mesh is None else mesh.size)
         return jax.ShapeDtypeStruct((*shape[:axis], size, *shape[axis + 1 :]), dtype)
 
-    allocate = buffer_callback(_advise, [share(*leaf) for leaf in shapes])
+    allocate = buffer_callback(_ask_for_huge_pages, [share(*leaf) for leaf in shapes])
     return sharding.spread(allocate, mesh, in_axes=(), out_axes=axis)()
 
 
-def _advise(context: Any, buffers: list[Any]) -> None:
-    for array in map(np.asarray, buffers):
-        skipped = -array.ctypes.data % mmap.PAGESIZE
-        if array.nbytes > skipped:
-            # It is only advice, so a kernel that refuses it does no harm.
-            ctypes.CDLL(None).madvise(
-                ctypes.c_void_p(array.ctypes.data + skipped),
-                ctypes.c_size_t(array.nbytes - skipped),
-                mmap.MADV_HUGEPAGE,
-            )
+def _ask_for_huge_pages(context: Any, buffers: list[Any]) -> None:
+    for buffer in buffers:
+        _advise(np.asarray(buffer), mmap.MADV_HUGEPAGE)
+
+
+def let_system_reclaim(array: np.ndarray) -> None:
+    """Give up the contents. Until they are written again, Linux takes the pages if it needs any."""
+    _advise(array, _MADV_FREE)
+
+
+def _advise(array: np.ndarray, advice: int) -> None:
+    """For whole pages only, since those at the ends hold other data too."""
+    skipped = -array.ctypes.data % mmap.PAGESIZE
+    if (size := (array.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
+        # It is only advice, so a kernel that refuses it does no harm.
+        start = ctypes.c_void_p(array.ctypes.data + skipped)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size), advice)

@@ -15,7 +15,7 @@ from deluca_lite.core.rows import stack, take
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import PyTree, is_concrete
 from deluca_lite.core.trajectory import Batch, Trajectory
-from deluca_lite.run import blocks, devices, fused, hosted, pages
+from deluca_lite.run import blocks, devices, fused, hosted, pages, recycling
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.progress import divergence_message
 from deluca_lite.run.setting_up import check_fit, described, open_env
@@ -42,11 +42,11 @@ def rollout(
             pages.reuse_freed_blocks()
             blank = None
             if pages.wants_huge_pages(size):
-                blank = pages.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
+                blank = recycling.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
             trajectory, sound = _compiled(mesh is not None)(blank, *arguments)
             if is_concrete(sound) and not sound:
                 _check_each_step(agent, trajectory)
-            return trajectory
+            return trajectory if blank is None else recycling.lend(trajectory)
         if num_envs not in (1, source.size):
             raise ValueError(
                 f"Got num_envs={num_envs} for {source.size} Gymnasium env(s), which cannot be "

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core import sharding, small
-from deluca_lite.core.compiling import in_turn
+from deluca_lite.core.compiling import has_tiled_kernels, in_turn
 from deluca_lite.core.schedules import Episodes, Schedule, Steps, Trials
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.core.trajectory import Outcomes
@@ -17,6 +17,9 @@ from deluca_lite.run.progress import schedule_of
 NEVER = np.int32(2**31 - 1)
 _GROUP_SIZES = range(32, 128)
 """Candidates that run at once on a CPU. So few stay in the cache, and end sooner."""
+
+_TILED_GROUP_SIZES = range(64, 128)
+"""Tiled kernels write a shorter loop out as scalar operations."""
 
 
 class Carry(NamedTuple):
@@ -103,7 +106,9 @@ def _try_candidates(
 
 
 def _group_size(candidates: int) -> int:
-    sizes = _GROUP_SIZES if jax.default_backend() == "cpu" else ()
+    if jax.default_backend() != "cpu":
+        return candidates
+    sizes = [*(_TILED_GROUP_SIZES if has_tiled_kernels() else ()), *_GROUP_SIZES]
     return next((size for size in sizes if candidates % size == 0), candidates)
 
 

@@ -117,8 +117,13 @@ dl.run.blocks._MOST_DRAWN = 200 * 64  # three blocks of 171 steps, which is one 
 steps = dl.rollout(dl.make_agent("random", env), env, length=512, num_envs=64)
 assert len(steps.obs.devices()) == count
 dl.run.pages._LARGE = 0
-on_huge_pages = dl.rollout(dl.make_agent("random", env), env, length=512, num_envs=64)
-assert all(map(np.array_equal, steps, on_huge_pages))
+large = lambda seed: dl.rollout(dl.make_agent("random", env), env, 512, 64, seed)
+last_shard = large(1).obs.addressable_data(count - 1)
+seen, address = np.array(last_shard), large(2).obs.addressable_data(0).unsafe_buffer_pointer()
+recycled = large(0)
+assert recycled.obs.addressable_data(0).unsafe_buffer_pointer() == address
+assert recycled.obs.sharding == steps.obs.sharding
+assert all(map(np.array_equal, [*steps, seen], [*recycled, last_shard]))
 run = dl.train(dl.make_agent("ars", env, population=4096), env, 200_000)
 assert len(run.agent.params["weights"].devices()) == 1
 scores = dl.compare(["random"], env, 1, seeds=3, episodes=5).scores["random"]

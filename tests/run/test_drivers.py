@@ -1,6 +1,4 @@
 import contextlib
-import re
-from pathlib import Path
 
 import gymnasium
 import jax
@@ -14,7 +12,7 @@ from support import Recorder, assert_close, assert_same, compilations, differ
 import deluca_lite as dl
 from deluca_lite.agents import Deep, Zero
 from deluca_lite.core import keys
-from deluca_lite.run import blocks, fused_training, pacing, pages, rounds, subprocesses
+from deluca_lite.run import blocks, fused, fused_training, pacing, rounds, subprocesses
 
 
 class Counter(dl.envs.Env):
@@ -171,37 +169,6 @@ def test_first_keys_are_those_of_the_stream(count):
     )
 
 
-def memory_flags(address):
-    """What Linux says of the mapping that holds `address`."""
-    smaps = Path("/proc/self/smaps").read_text()
-    for start, end, flags in re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", smaps, re.M | re.S):
-        if int(start, 16) <= address < int(end, 16):
-            return flags.split()
-
-
-@pytest.mark.skipif(
-    jax.default_backend() != "cpu" or not Path("/sys/kernel/mm/transparent_hugepage").exists(),
-    reason="needs a CPU backend, and Linux with huge pages",
-)
-def test_a_large_trajectory_is_the_same_and_lies_in_huge_pages(monkeypatch):
-    class Wide(Counter):  # so that each array is a mapping of its own, which no one advised before
-        observation_space = Box(0, 99, (200,))
-
-        def observe(self, state):
-            return state + jnp.linspace(0, 1, 200)
-
-    def roll():
-        steps = dl.rollout(Zero([0, 1]), Wide(), length=1024, num_envs=96)
-        return steps, memory_flags(steps.obs.unsafe_buffer_pointer() + steps.obs.nbytes // 2)
-
-    advised, flags = roll()
-    assert "hg" in flags
-    monkeypatch.setattr(pages, "buffer_callback", None)
-    plain, flags = roll()
-    assert "hg" not in flags
-    assert_same(advised, plain)
-
-
 @pytest.mark.parametrize("num_envs", [2, 8])
 def test_each_block_of_a_long_rollout_has_draws_of_its_own(num_envs, monkeypatch):
     class Restless(Counter):
@@ -299,6 +266,23 @@ def test_candidates_score_the_same_in_groups(monkeypatch):
     grouped, whole = in_groups_of(2), in_groups_of(6)
     assert np.ptp(whole.experience.returns) > 0
     assert_close(grouped, whole, 1e-5)
+
+
+@pytest.mark.parametrize(("name", "keep"), [("ars", False), ("deep", True)])
+def test_a_lone_episode_is_the_same_without_its_axis(name, keep, monkeypatch):
+    env = dl.make_env("CartPole-v1")
+    agent = dl.make_agent(name, env)
+
+    def play(key):
+        return fused.run_episodes(agent._pure(), agent._params(), env._pure(), key, 1, True, keep)
+
+    def with_tiles(tiled):
+        monkeypatch.setattr(fused, "has_tiled_kernels", lambda: tiled)
+        return jax.jit(jax.vmap(play))(jax.random.split(jax.random.key(0), 5))
+
+    with_axis = with_tiles(False)
+    assert np.ptp(with_axis.lengths) > 0
+    assert_close(with_tiles(True), with_axis, 1e-5)
 
 
 @pytest.mark.parametrize("show", [None, True])
