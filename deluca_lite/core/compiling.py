@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -51,19 +51,30 @@ def compile_ahead(jitted: Any, *args: Any) -> bool:
 
     The call itself then waits for that compilation. Returns whether anything was begun.
     """
-    if jax.config.values["jax_disable_jit"]:
+    if jax.config.values["jax_disable_jit"] or current_trace() != EAGER:
         return False
     traced = jitted.trace(*args)
     if traced.jaxpr in _begun:
         return False
     _begun.add(traced.jaxpr)
-    thread = ThreadPoolExecutor(1)
     # A thread does not see a block such as `with jax.enable_x64(True)`. JAX would file its result
     # under other settings, and the call would compile again.
-    if is_of_use := thread.submit(lambda: jax.config.values).result() == jax.config.values:
-        thread.submit(traced.lower().compile)  # the call meets any error again, and raises it
-    thread.shutdown(wait=False)
-    return is_of_use
+    settings = _in_thread(lambda: jax.config.values)
+    if settings is None or settings.result() != jax.config.values:
+        return False
+    _in_thread(traced.lower().compile)  # the call meets any error again, and raises it
+    return True
+
+
+def _in_thread(work: Callable[[], Any]) -> Future[Any] | None:
+    """None if Python starts no more work, as when the caller has outlived the main thread."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        return thread.submit(work)
+    except RuntimeError:
+        return None
+    finally:
+        thread.shutdown(wait=False)
 
 
 class HastyJit:

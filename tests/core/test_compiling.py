@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,3 +17,21 @@ def test_a_fence_changes_no_value_and_no_derivative(dtype):
     assert np.asarray(fenced[:-1]).tobytes() == values[:-1].tobytes()
     assert jnp.isnan(fenced[-1])
     assert (slopes == 1).all()
+
+
+OUTLIVING = """
+import threading
+import deluca_lite as dl
+
+def work():
+    threading.main_thread().join()
+    env = dl.make_env("CartPole")
+    print(dl.train(dl.make_agent("random", env), env, 100).steps)
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_can_train():
+    done = subprocess.run([sys.executable, "-c", OUTLIVING], capture_output=True, text=True)
+    assert done.stdout == "100\n", done.stderr
