@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import Space
 
 from deluca_lite.core import authoring, checkpoint, keys, lifecycle, memory, policy, spaces
+from deluca_lite.core.compiling import compile_ahead
 from deluca_lite.core.faults import Watch, fault_error
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
@@ -260,9 +261,10 @@ class Agent(Module):
             )
         vars(self).update(_schedule=schedule, _state=None)
         self._seal()
-        first_keys = keys.first_keys(self.seed, "agent")
-        shapes = lifecycle.fresh_state.eval_shape(self._pure(), first_keys, self._gains())
+        arguments = (self._pure(), keys.begin_first_keys(), self._gains())
+        shapes = lifecycle.fresh_state.eval_shape(*arguments)
         memory.require(2 * memory.size_of(shapes), f"This {type(self).__name__}", memory.SMALLER)
+        compile_ahead(lifecycle.fresh_state, *arguments)
         self._restart(self.seed)
 
     def _restart(self, seed: Any) -> None:

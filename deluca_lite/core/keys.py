@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core import mulhi
-from deluca_lite.core.compiling import HastyJit
+from deluca_lite.core.compiling import HastyJit, compile_ahead
 from deluca_lite.core.tracing import is_concrete
 
 _IMPL = "philox4x32"
@@ -46,6 +46,12 @@ def first_keys(seed: Any, purpose: str, count: int = 2) -> Any:
     # A key does not depend on how many follow it.
     data = _first_keys(check_seed(seed), _tag(purpose), max(count, 2))
     return (np.asarray(data) if is_concrete(data) else data)[:count]
+
+
+def begin_first_keys() -> np.ndarray:
+    """A stand-in for two `first_keys`, to trace with while XLA compiles the real ones."""
+    compile_ahead(_first_keys, np.uint32(0), np.uint32(0), 2)
+    return np.zeros((2, 2), np.uint32)
 
 
 @functools.partial(HastyJit, static_argnums=2)

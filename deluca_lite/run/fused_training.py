@@ -41,9 +41,10 @@ def working_size(agent: Any, env: Any) -> int:
     """About how many bytes a run needs, without allocating them."""
     state = agent._params(), agent._state.learner
     schedule, kept = schedule_of(agent), memory.size_of(agent)
-    count = schedule.size if isinstance(schedule, Steps) else schedule.count
-    if count * env.max_steps < 2**20 and kept * count < 2**26:  # not worth a trace
-        return 4 * kept + 2**24
+    envs = schedule.num_envs if isinstance(schedule, Steps) else schedule.count
+    if envs * env.max_steps < 2**20 and kept * envs < 2**26:  # not worth a trace
+        each = memory.size_of((env._state, agent._state.live.memory))
+        return 4 * kept + 8 * (memory.size_of(agent._state.buffer) + envs * each) + 2**24
     experience = _first_round.eval_shape(agent._pure(), env._pure(), *state)
     return 4 * kept + 8 * memory.size_of(experience)
 
@@ -160,9 +161,9 @@ class FusedTrainer:
     def begin_compiling(self, params: PyTree, learner: PyTree) -> None:
         """Returns once Python's part is done, while XLA goes on in other threads."""
         arguments = (self._agent, self._env, params, learner, self._first_keys)
-        if compile_ahead(_first_carry, *arguments):
-            carry, left = _first_carry.eval_shape(*arguments), self._pace.budget(0)
-            compile_ahead(_run_chunk, self._agent, self._env, carry, left, self._mesh)
+        carry, left = _first_carry.eval_shape(*arguments), self._pace.budget(0)
+        if compile_ahead(_run_chunk, self._agent, self._env, carry, left, self._mesh):
+            compile_ahead(_first_carry, *arguments)
 
     def start(self, params: PyTree, learner: PyTree, spent: int) -> Carry:
         self.begin_compiling(params, learner)

@@ -11,7 +11,7 @@ from support import Recorder, assert_close, assert_same, compilations, differ
 
 import deluca_lite as dl
 from deluca_lite.agents import Deep, Zero
-from deluca_lite.core import keys
+from deluca_lite.core import keys, memory
 from deluca_lite.run import blocks, fused, fused_training, pacing, rounds, subprocesses
 
 
@@ -147,6 +147,20 @@ def test_what_is_compiled_ahead_is_not_compiled_again(precision):
         with compilations("backend_compile") as compiled:
             dl.compare([agent], env, steps=500, seeds=2, episodes=2)
     assert compiled.count("jit(_over_lanes)") == 3  # to start, to train and to evaluate
+
+
+def test_making_an_agent_compiles_one_program_even_under_a_transform():
+    class New(Deep):
+        pass
+
+    def first_params(seed):
+        return New(4, [0, 1], seed=seed).params
+
+    Deep(4, [0, 1])
+    for make, name in [(jax.jit(first_params), "first_params"), (first_params, "fresh_state")]:
+        with compilations() as compiled:
+            make(3)
+        assert compiled == [f"jit({name})"]
 
 
 @pytest.mark.parametrize("count", [1, 2, 9, 32, 33, 70])
@@ -328,6 +342,20 @@ def test_a_run_on_gymnasium_resumes_with_new_episodes(tmp_path):
 def test_what_cannot_fit_is_refused_with_its_size(request_):
     with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GiB"):
         request_()
+
+
+def test_the_states_of_the_envs_count_towards_a_trainings_size(monkeypatch):
+    class Large(Counter):
+        def init(self, key):
+            return jnp.zeros(2**22)
+
+        def observe(self, state):
+            return state[:1]
+
+    monkeypatch.setattr(memory, "capacity", lambda: 2**28)
+    agent = dl.make_agent("ppo", env := Large(), num_envs=16)  # whose states alone fill that
+    with pytest.raises(MemoryError, match="Training PPO needs"):
+        dl.train(agent, env, steps=100)
 
 
 def test_a_buffer_shorter_than_the_time_limit_is_refused():
