@@ -4,6 +4,7 @@ A worker is a script that prepares its work, warms it up and calls `serve`. All 
 comparison stay alive and are timed alternately, so that a noisy machine slows them alike.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import time
 import venv
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +43,7 @@ class Worker(NamedTuple):
     arguments: Sequence[Any] = ()
     peer: str | None = None
     """A key of REQUIREMENTS, or None for this environment."""
+    variables: Mapping[str, str] = {}
 
 
 class Timing(NamedTuple):
@@ -77,37 +79,44 @@ def serve(work: Callable[[int], float], prepare: Callable[[], None] = lambda: No
         print("RESULT", json.dumps(timed(int(line))), flush=True)
 
 
-def alternate(workers: Mapping[str, Worker], rounds: int = 7) -> dict[str, Timing]:
-    """Compile time is the first call's time less the median call's, with no compilation cache."""
-    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    processes, first = {}, {}
-    try:
+@contextlib.contextmanager
+def _running(worker: Worker) -> Iterator[Any]:
+    command = [python_for(worker.peer), HERE / worker.script, *map(str, worker.arguments)]
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", **worker.variables}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def alternate(workers: Mapping[str, Worker], rounds: int = 7, starts: int = 1) -> dict[str, Timing]:
+    """Compile time is the first call's time less the median call's, with no compilation cache.
+
+    A process has only one first call, so each worker is started `starts` times for a median.
+    """
+    firsts: dict[str, list[float]] = {name: [] for name in workers}
+    for name in [*workers] * (starts - 1):
+        with _running(workers[name]) as process:
+            firsts[name].append(_result(process)["seconds"])
+    results: dict[str, list[dict[str, float]]] = {name: [] for name in workers}
+    with contextlib.ExitStack() as alive:
+        processes = {}
         for name, worker in workers.items():
-            command = [python_for(worker.peer), HERE / worker.script, *map(str, worker.arguments)]
-            processes[name] = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-                env=environment,
-            )
-            first[name] = _result(processes[name])
-        results: dict[str, list[dict[str, float]]] = {name: [] for name in workers}
+            processes[name] = alive.enter_context(_running(worker))
+            firsts[name].append(_result(processes[name])["seconds"])
         for seed in range(1, rounds + 1):
             for name, process in processes.items():
                 print(seed, file=process.stdin, flush=True)
                 results[name].append(_result(process))
-    finally:
-        for process in processes.values():
-            process.kill()
-            process.wait()
-    return {
-        name: Timing(
-            statistics.median(run["steps"] / run["seconds"] for run in runs),
-            max(first[name]["seconds"] - statistics.median(run["seconds"] for run in runs), 0),
-        )
-        for name, runs in results.items()
-    }
+    return {name: _timing(firsts[name], runs) for name, runs in results.items()}
+
+
+def _timing(firsts: Sequence[float], runs: Sequence[dict[str, float]]) -> Timing:
+    rate = statistics.median(run["steps"] / run["seconds"] for run in runs)
+    usual = statistics.median(run["seconds"] for run in runs)
+    return Timing(rate, max(statistics.median(firsts) - usual, 0))
 
 
 class Process(NamedTuple):

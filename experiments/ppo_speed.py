@@ -4,7 +4,7 @@ Separate 64×64 tanh actor and critic, 16 envs × 128 steps, 4 epochs × 4 minib
 normalisation. Each timed call trains from newly drawn parameters. For 8 seeds we run `compare`,
 over a device for each core, and rejax is vmapped; each then evaluates one episode a seed.
 
-    python experiments/ppo_speed.py [--rounds 5] [--cores all one] [--seeds 1 8]
+    python experiments/ppo_speed.py [--rounds 5] [--starts 5] [--cores all one] [--seeds 1 8]
 """
 
 import argparse
@@ -128,6 +128,7 @@ def run_worker(library, seeds, cores):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--starts", type=int, default=5, help="processes, for the compile time")
     parser.add_argument("--cores", nargs="+", choices=["all", "one"], default=["all", "one"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 8])
     options = parser.parse_args()
@@ -139,7 +140,7 @@ def main():
                 name: Worker("ppo_speed.py", ["worker", name, seeds, cores], peer)
                 for name, peer in peers.items()
             }
-            timings = alternate(workers, options.rounds)
+            timings = alternate(workers, options.rounds, options.starts)
             for name, (rate, compile_seconds) in timings.items():
                 lead = f"{timings['ours'].rate / rate:.2f}×"
                 rows.append([seeds, cores, name, f"{rate:,.0f}", lead, f"{compile_seconds:.1f}"])
