@@ -1,13 +1,11 @@
 """Joining the processes that run one comparison, on JAX's distributed runtime."""
 
 import atexit
-import contextlib
 import os
-import socket
 
 import jax
 
-from deluca_lite.run import exchange
+from deluca_lite.run import addresses, exchange
 
 _SILENCE_SECONDS = 30
 
@@ -39,7 +37,9 @@ def join_cluster(
     if not 0 <= process_id < processes:
         raise ValueError(f"The process_id is {process_id}; expected 0 to {processes - 1}.")
     if coordinator is not None:
-        _check_address(coordinator, listens=process_id == 0)
+        addresses.check_coordinator(coordinator, listens=process_id == 0)
+    may_span = processes > 1 and _may_span_machines(coordinator)
+    own_address = addresses.address_in_place_of_name(coordinator) if may_span else None
     # That service takes SIGTERM for itself, so that neither kill nor scancel would stop a process.
     if "JAX_ENABLE_PREEMPTION_SERVICE" not in os.environ:
         jax.config.update("jax_enable_preemption_service", False)
@@ -51,6 +51,8 @@ def join_cluster(
         coordinator_bind_address=coordinator,
         heartbeat_timeout_seconds=_SILENCE_SECONDS,
     )
+    if own_address:
+        addresses.listen_at(own_address)
     if processes > 1:
         atexit.register(exchange.leave)
 
@@ -65,29 +67,7 @@ def _slurm_tasks() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", "0")) if "SLURM_PROCID" in os.environ else 0
 
 
-def _check_address(coordinator: str, listens: bool) -> None:
-    """JAX crashes where it cannot listen, so process 0 tries that first."""
-    host, _, port = coordinator.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise ValueError(
-            f"Got the coordinator {coordinator!r}; expected HOST:PORT, such as node1:29500."
-        )
-    if not listens:
-        return
-    try:
-        _try_listening(host.strip("[]"), port)
-    except OSError as error:
-        raise OSError(
-            f"Process 0 cannot listen at {coordinator}: {error.strerror}. Give the address of its "
-            "own machine, and a free port."
-        ) from None
-
-
-def _try_listening(host: str, port: str) -> None:
-    """One of the host's addresses is enough. If none will do, the last one's error is raised."""
-    *others, last = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    for family, *_, address in others:
-        with contextlib.suppress(OSError), socket.create_server(address, family=family):
-            return
-    family, *_, address = last
-    socket.create_server(address, family=family).close()
+def _may_span_machines(coordinator: str | None) -> bool:
+    if coordinator is None:
+        return os.environ.get("SLURM_STEP_NUM_NODES") != "1"
+    return not addresses.is_local_only(coordinator)
