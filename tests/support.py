@@ -7,9 +7,11 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from deluca_lite import Trajectory
 from deluca_lite.agents import Agent, Decision, Steps
+from deluca_lite.core.files import write_atomically
 
 ROOT = Path(__file__).parent.parent
 DC_MOTOR = f"{ROOT}/envs/dc_motor.py:DCMotor"
@@ -103,3 +105,12 @@ class Recorder(Agent):
 
     def learn(self, params, learner, batch, key):
         return Trajectory(*batch[:7]), learner, {}
+
+
+def write_until_killed(folder, names):
+    """Leaves what a kill in the middle of each write would."""
+    with pytest.MonkeyPatch.context() as killed:
+        for skipped in ("replace", "unlink"):
+            killed.setattr(Path, skipped, lambda *arguments, **options: None)
+        for name in names:
+            write_atomically(folder / name, b"half")

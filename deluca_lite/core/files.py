@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -32,6 +32,14 @@ def unfinished_writes(folder: Path) -> Iterator[tuple[Path, str]]:
     for file in folder.glob(".*.partial"):
         if name := re.fullmatch(r"\.(.+)\.\d+\.partial", file.name):
             yield file, name[1]
+
+
+def discard_unfinished(folder: Path, names: Container[str]) -> None:
+    """Remove what a killed process left of these files. No live one may be writing them."""
+    for file, name in unfinished_writes(folder):
+        if name in names:
+            with contextlib.suppress(OSError):  # a finished run may be read from a read-only disk
+                file.unlink()
 
 
 @contextlib.contextmanager

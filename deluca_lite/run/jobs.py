@@ -16,6 +16,7 @@ import numpy as np
 from deluca_lite import report
 from deluca_lite.core import checkpoint
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.files import discard_unfinished
 from deluca_lite.envs.description import Described
 from deluca_lite.run.resume import check_identity, identity
 
@@ -70,7 +71,13 @@ class Shelf:
         notes = self._identity(job) | {"result": fields}
         checkpoint.save(self.path(job), agent, {"episodes": episodes}, notes)
 
-    def load(self, job: Job, resume: bool) -> Result | None:
+    def load(self, jobs: list[Job], resume: bool) -> list[Result | None]:
+        """None for each job that has yet to finish."""
+        if resume:
+            discard_unfinished(self._folder, {self.path(job).name for job in jobs})
+        return [self._load_one(job, resume) for job in jobs]
+
+    def _load_one(self, job: Job, resume: bool) -> Result | None:
         if not (path := self.path(job)).exists():
             return None
         if not resume:

@@ -11,6 +11,7 @@ import numpy as np
 from deluca_lite.core import checkpoint
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
+from deluca_lite.core.files import discard_unfinished
 from deluca_lite.envs.description import Described
 from deluca_lite.run.progress import Chunk
 
@@ -69,6 +70,8 @@ class RunFile:
 
     def restore(self, trainer: Any, steps: int, resume: bool) -> tuple[Any, Chunk] | None:
         """The trainer's carry and the episodes as saved, or None to start afresh."""
+        if resume:
+            discard_unfinished(self._path.parent, {self._path.name})
         if not self._path.exists():
             return None
         if not resume:

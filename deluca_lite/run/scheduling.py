@@ -55,7 +55,7 @@ def run_contenders(
     if checkpoints is not None and exchange.is_writer():
         shelf = Shelf(Path(checkpoints), steps, episodes)
     kept = exchange.from_writer(
-        "finished runs", lambda: encode([shelf.load(j, resume) if shelf else None for j in jobs])
+        "finished runs", lambda: encode(shelf.load(jobs, resume) if shelf else [None] * len(jobs))
     )
     results = {(j.label, j.seed): r for j, r in zip(jobs, decode(kept, jobs), strict=True) if r}
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 from commands import SMALL, run
+from support import write_until_killed
 
 import deluca_lite as dl
 from deluca_lite.cli import replacing
-from deluca_lite.core.files import write_atomically
 from deluca_lite.run.fused_training import FusedTrainer
 
 pytestmark = [
@@ -48,11 +48,7 @@ def test_a_run_is_never_replaced_unasked(tmp_path):
 def test_half_written_files_of_a_killed_command_are_cleared_away():
     run(f"train deep {SMALL} --out a")
     names = ("checkpoint.safetensors", "checkpoints/deep-seed0.safetensors", "mine.safetensors")
-    with pytest.MonkeyPatch.context() as killed:
-        for skipped in ("replace", "unlink"):
-            killed.setattr(Path, skipped, lambda *arguments, **options: None)
-        for name in names:
-            write_atomically(Path("a", name), b"half")
+    write_until_killed(Path("a"), names)
     assert len(list(Path("a").rglob("*.partial"))) == 3
     run("train --out a --resume")
     assert [file.name.split(".")[1] for file in Path("a").rglob("*.partial")] == ["mine"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import assert_same, compilations
+from support import assert_same, compilations, write_until_killed
 
 import deluca_lite as dl
 from deluca_lite.core import memory
@@ -105,6 +105,17 @@ def test_finished_runs_are_kept_on_resume(tmp_path):
     np.testing.assert_array_equal(more.curves[2].returns, first.curves[2].returns)
     agent = dl.load(tmp_path / "deep-seed6.safetensors")
     assert dl.evaluate(agent, ENV, 5, 6).mean == more.scores["deep"][6]
+
+
+def test_resuming_clears_away_its_own_half_written_checkpoints(tmp_path):
+    def half_written():
+        return {file.name.split(".")[1] for file in tmp_path.glob(".*.partial")}
+
+    write_until_killed(tmp_path, ["deep-seed3.safetensors", "deep-seed4.safetensors", "run.st"])
+    dl.compare(["deep"], ENV, seeds=4, checkpoints=tmp_path, resume=True, **BUDGET)
+    assert half_written() == {"deep-seed4", "run"}  # another process may be writing those
+    dl.train(deep(), ENV, BUDGET["steps"], checkpoint=tmp_path / "run.st", resume=True)
+    assert half_written() == {"deep-seed4"}
 
 
 def test_gymnasium_envs_can_be_compared_and_swept():
