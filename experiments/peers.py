@@ -91,6 +91,22 @@ def _running(worker: Worker) -> Iterator[Any]:
             process.kill()
 
 
+@contextlib.contextmanager
+def at_once(worker: Worker, copies: int) -> Iterator[Callable[[int], list[float]]]:
+    """Gives `work(seed)`, which runs all copies together on seeds of their own, for their steps."""
+
+    def work(seed: int) -> list[float]:
+        for own_seed, process in enumerate(processes, seed * copies):
+            print(own_seed, file=process.stdin, flush=True)
+        return [_result(process)["steps"] for process in processes]
+
+    with contextlib.ExitStack() as alive:
+        processes = [alive.enter_context(_running(worker)) for _ in range(copies)]
+        for process in processes:
+            _result(process)
+        yield work
+
+
 def alternate(workers: Mapping[str, Worker], rounds: int = 7, starts: int = 1) -> dict[str, Timing]:
     """Compile time is the first call's time less the median call's, with no compilation cache.
 

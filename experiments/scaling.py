@@ -5,13 +5,15 @@ python experiments/scaling.py
 
 import sys
 
-from peers import HERE, Worker, alternate, print_table, run_process, serve
+from peers import HERE, Worker, alternate, at_once, print_table, run_process, serve
 
 # For each row: the task and its size on both sides, as (kind, agent, devices, steps, count).
 PAIRS = {
     "16 seeds of PPO: 1 device, then 2": [("compare", "ppo", d, 30_000, 16) for d in (1, 2)],
     "16 seeds of ARS: 1 device, then 2": [("compare", "ars", d, 2_000_000, 16) for d in (1, 2)],
-    "The same, 10 times as long": [("compare", "ars", d, 20_000_000, 16) for d in (1, 2)],
+    "ARS 10 times as long: 1 device, then 2": [
+        ("compare", "ars", d, 20_000_000, 16) for d in (1, 2)
+    ],
     "10 seeds of Deep: 10 `train` calls, then 1 `compare`": [
         (kind, "deep", 2, 300_000, 10) for kind in ("singly", "compare")
     ],
@@ -46,25 +48,41 @@ def task(kind, name, devices, steps, count):
     return work
 
 
+def serve_in_halves(kind, name, devices, steps, count):
+    """The same seeds in two processes that never meet: what the machine's second core can give."""
+    half = Worker("scaling.py", ["worker", kind, name, devices, steps, count // 2])
+    with at_once(half, 2) as work:
+        serve(lambda seed: sum(work(seed)) / 2)
+
+
+def times(first, second):
+    first, second = 1 / first.rate, 1 / second.rate
+    return f"{first:.3g}, {second:.3g}", f"{second / first:.2f}"
+
+
 def main():
     rows = []
     for label, pair in PAIRS.items():
         workers = {str(s): Worker("scaling.py", ["worker", *s]) for s in pair}
-        timings = alternate(workers, rounds=7).values()
-        first, second = (1 / timing.rate for timing in timings)
-        compiling = ", ".join(f"{timing.compile_seconds:.1f}" for timing in timings)
+        if "1 device" in label:
+            workers["halves"] = Worker("scaling.py", ["halves", *pair[0]])
+        # The second core comes and goes on a shared machine, so those rows take more rounds.
+        first, second, *halves = alternate(workers, 21 if "halves" in workers else 7).values()
+        compiling = f"{first.compile_seconds:.1f}, {second.compile_seconds:.1f}"
         memory = ""
         if "10M" in label:
             commands = [[sys.executable, HERE / "scaling.py", "worker", *side] for side in pair]
             memory = ", ".join(str(run_process(command).megabytes) for command in commands)
-        rows.append(
-            [label, f"{first:.3g}, {second:.3g}", f"{second / first:.2f}", compiling, memory]
-        )
+        rows.append([label, *times(first, second), compiling, memory])
+        if halves:
+            rows.append(["… then 2 separate processes", *times(first, *halves), "", ""])
     print_table(["Change", "Seconds", "Second over first", "Compile (s)", "Peak memory (MB)"], rows)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["worker"]:
         serve(task(*sys.argv[2:4], *map(int, sys.argv[4:])))
+    elif sys.argv[1:2] == ["halves"]:
+        serve_in_halves(*sys.argv[2:4], *map(int, sys.argv[4:]))
     else:
         main()
