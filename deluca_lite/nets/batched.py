@@ -35,7 +35,7 @@ def _hidden(layers: Layers, x: Array, activation: str) -> Array:
 
 
 def _affine(layer: dict[str, Array], x: Array) -> Array:
-    return _product(x, layer["w"]) + layer["b"]
+    return _product(x, layer["w"]) + layer["b"][None]
 
 
 @jax.custom_vjp
