@@ -12,8 +12,13 @@ import jax
 from jax import Array
 from jax.lax import optimization_barrier
 
+from deluca_lite.core.compiling import has_tiled_kernels
 from deluca_lite.nets.dueling import Dueling, dueling_q
 from deluca_lite.nets.mlp import ACTIVATIONS, MLP, Architecture, Layers
+
+_BLOCK_ROWS = 128
+_BLOCKED_WIDTHS = range(32, 129)
+"""Narrower layers gain nothing from blocks, and wider ones have too large a product for each."""
 
 
 def apply_batch(network: Architecture, params: Any, x: Array) -> Array:
@@ -45,11 +50,19 @@ def _product(x: Array, w: Array) -> Array:
 
 def _product_gradients(factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, w = factors
-    if x.shape[1] <= gradient.shape[1]:
-        of_w = _transposed(x) @ gradient
-    else:
-        of_w = optimization_barrier(_transposed(gradient) @ x).T
-    return gradient @ _transposed(w), of_w
+    return gradient @ _transposed(w), _weights_gradient(x, gradient)
+
+
+def _weights_gradient(x: Array, gradient: Array) -> Array:
+    """`x.T @ gradient`."""
+    (rows, inputs), outputs = x.shape, gradient.shape[1]
+    fits_blocks = rows % _BLOCK_ROWS == 0 and all(n in _BLOCKED_WIDTHS for n in (inputs, outputs))
+    if fits_blocks and has_tiled_kernels():  # a block stays in the cache, and needs no transpose
+        left = x.reshape(-1, _BLOCK_ROWS, inputs).swapaxes(1, 2)
+        return optimization_barrier(left @ gradient.reshape(-1, _BLOCK_ROWS, outputs)).sum(axis=0)
+    if inputs <= outputs:
+        return _transposed(x) @ gradient
+    return optimization_barrier(_transposed(gradient) @ x).T
 
 
 def _transposed(matrix: Array) -> Array:

@@ -172,3 +172,16 @@ def test_a_batch_has_the_values_and_gradients_of_vmap():
     params = initialised(network, 3, 6)
     expected = measure(jax.vmap(network.apply, (None, 0)))
     jax.tree.map(close, measure(partial(apply_batch, network)), expected)
+
+
+@pytest.mark.parametrize("rows", [384, 200])
+def test_gradients_summed_over_blocks_of_rows_are_those_of_vmap(rows, monkeypatch):
+    monkeypatch.setattr("deluca_lite.nets.batched.has_tiled_kernels", lambda: True)
+    network = nets.MLP((32, 48, 32))
+    params, inputs = initialised(network, 3, 2), np.random.default_rng(0).normal(size=(rows, 3))
+
+    def gradient(apply):
+        return jax.jit(jax.grad(lambda params: jnp.sin(apply(params, inputs)).mean()))(params)
+
+    expected = gradient(jax.vmap(network.apply, (None, 0)))
+    jax.tree.map(close, gradient(partial(apply_batch, network)), expected)
