@@ -32,8 +32,8 @@ STEPS = {
 
 def row(agent, env, steps):
     scores = dl.compare([agent], env, steps, SEEDS, episodes=100).scores[agent]
-    each = ", ".join(f"{score:.4g}" for score in scores)
-    return [agent.upper(), env, f"{steps // 1000}k", f"{np.median(scores):.4g}", each]
+    figures = (f"{summary(scores):.4g}" for summary in (np.median, np.min, np.max))
+    return [agent.upper(), env, f"{steps // 1000}k", *figures]
 
 
 def main():
@@ -41,13 +41,16 @@ def main():
     parser.add_argument("--agents", nargs="+", choices=STEPS, default=list(STEPS))
     parser.add_argument("--envs", nargs="+", choices=STEPS["ppo"] | STEPS["dqn"])
     options = parser.parse_args()
-    rows = [
-        row(agent, env, steps)
+    tasks = [
+        (agent, env, steps)
         for agent in options.agents
         for env, steps in STEPS[agent].items()
         if not options.envs or env in options.envs
     ]
-    print_table(["Agent", "Env", "Steps", "Median", "Each seed"], rows)
+    for _, env, _ in tasks:
+        dl.make_env(env)  # a missing package should show now, not after minutes of training
+    header = ["Agent", "Env", "Steps", "Median", "Worst seed", "Best seed"]
+    print_table(header, [row(*task) for task in tasks])
 
 
 if __name__ == "__main__":
