@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
+from deluca_lite.core import spaces
 from deluca_lite.run.devices import available_cores
 from deluca_lite.run.interrupts import holding_ctrl_c
 
@@ -33,7 +34,7 @@ def pay_off(env: gymnasium.Env[Any, Any], copies: int, steps: int) -> bool:
     actions.seed(0)
     env.reset(seed=0)
     for _ in range(_TRIAL_STEPS):
-        action, start = actions.sample(), time.perf_counter()
+        action, start = spaces.to_host(actions, actions.sample()), time.perf_counter()
         _, _, terminated, truncated, _ = env.step(action)
         seconds.append(time.perf_counter() - start)
         if terminated or truncated:
@@ -59,8 +60,11 @@ class _Workers(AsyncVectorEnv):
     """Can be closed after Ctrl-C, or the death of a process, has come in the middle of a call."""
 
     def step(self, actions: Any) -> Any:
+        def listed(part: Any, rows: Any) -> list[Any]:  # an array would hand out NumPy's integers
+            return [spaces.to_host(part, row) for row in rows]
+
         with self._whole_call():
-            return super().step(actions)
+            return super().step(spaces.map_space(listed, self.single_action_space, actions))
 
     def reset(self, **options: Any) -> Any:
         with self._whole_call():
