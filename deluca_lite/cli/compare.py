@@ -132,4 +132,6 @@ def _result_of(
     except KeyboardInterrupt:
         if exchange.is_writer() and run_files.results(folder):
             say(f"Stopped. To go on: deluca-lite {experiment.command} --resume --out {folder}")
+        elif exchange.is_writer():
+            say("Stopped before any run had finished, so there is nothing to resume.")
         raise typer.Exit(INTERRUPTED) from None

@@ -159,8 +159,7 @@ def train(
                         break
         except KeyboardInterrupt:
             reached = chunks[latest[1] - 1].steps
-            kept = " What was learned is kept." if reached else ""
-            print(f"Ctrl-C stopped training at step {reached:,}.{kept}", file=sys.stderr)
+            print(f"Ctrl-C stopped training at step {reached:,}.", file=sys.stderr)
         run = run_so_far(interrupted=chunks[latest[1] - 1].steps < steps)
         if file:
             file.save(_as_chunked(run), latest[0])

@@ -85,7 +85,7 @@ def test_a_run_that_stops_before_any_result_leaves_the_folder_as_it_was(tmp_path
         for command in ("compare", "train"):
             said = run(f"{command} mine.py:Stopped {SMALL} {where}", status=130)
             assert "--resume" not in said
-            assert "is kept" not in said
+            assert command == "train" or "nothing to resume" in said
             assert contents() == before
         with pytest.raises(dl.DivergenceError):
             run(f"train mine.py:Diverging {SMALL} {where}")

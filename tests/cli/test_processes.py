@@ -85,7 +85,7 @@ cli.main()
 def test_ctrl_c_during_a_compilation_does_not_tear_python_down_beneath_xla(start, tmp_path):
     (tmp_path / "compiling.py").write_text(COMPILING)
     output = finish(start(f"compiling.py compare random {SMALL} --steps 1k --out a"), status=130)
-    assert output == "the user's handler ran\n"
+    assert output.endswith("nothing to resume.\nthe user's handler ran\n")
     assert not (tmp_path / "a").exists()
 
 
