@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from deluca_lite import Evaluation, use_all_cores
+from deluca_lite.core.settings import whole_number
 from deluca_lite.report.text import printable
 
 EnvName = Annotated[
@@ -39,6 +40,8 @@ def say(text: object, error: bool = False) -> None:
 
 
 def use_devices(count: int | None) -> None:
+    if count is not None:
+        whole_number("--devices", count, 1)
     # A program that calls a command may have started JAX already, and keeps its own choice.
     with contextlib.suppress(*([RuntimeError] if count is None else [])):
         use_all_cores(count)

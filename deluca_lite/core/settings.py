@@ -71,6 +71,8 @@ def _boolean(label: str, value: Any) -> bool:
 
 
 def _sizes(label: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, str):
+        raise TypeError(f"{label} is {value!r}; expected sizes in brackets, such as [64,64].")
     sizes = value if isinstance(value, list | tuple) else [value]
     return tuple(whole_number(f"A size in {label}", size, 1) for size in sizes)
 

@@ -58,6 +58,11 @@ class RunFile:
     """The checkpoint file of one run, which its agent, env and seed identify."""
 
     def __init__(self, path: Path, agent: Agent, env: Described, seed: Any) -> None:
+        if path.is_dir():
+            raise IsADirectoryError(
+                f"The checkpoint {path} is a folder; expected the path of a file, such as "
+                f"{path / 'checkpoint.safetensors'}."
+            )
         self._path, self._agent = path, agent
         self._identity = identity(agent, env, seed)
 

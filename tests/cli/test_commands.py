@@ -105,6 +105,15 @@ def test_mistakes_in_a_file_are_explained(tmp_path, text, message):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--devices 0", "--devices is 0"), ("--set hidden=32,48", r"'32,48'; .* such as \[64,64\]")],
+)
+def test_mistakes_in_a_flag_are_explained(flag, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        run(f"train ppo --env CartPole-v1 {flag}")
+
+
 TEXT = st.text().filter(lambda text: text != "none")
 SCALARS = TEXT | st.integers(-(2**40), 2**40) | st.floats(allow_nan=False) | st.booleans()
 VALUES = st.recursive(SCALARS, lambda v: st.lists(v) | st.dictionaries(TEXT, v, min_size=1))

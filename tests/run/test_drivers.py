@@ -314,6 +314,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
     assert part.steps < 9000
     with pytest.raises(FileExistsError, match="resume=True"):
         dl.train(*cartpole_pair(), steps=9000, **file)
+    with pytest.raises(IsADirectoryError, match="expected the path of a file"):
+        dl.train(*cartpole_pair(), steps=9000, checkpoint=tmp_path)
     with pytest.raises(ValueError, match=r"another env: masscart was 1\.0, is now 2\.0"):
         dl.train(*cartpole_pair(masscart=2), steps=9000, resume=True, **file)
     with pytest.raises(ValueError, match="given other params"):
@@ -376,6 +378,38 @@ def test_slow_envs_get_processes_and_take_the_same_steps(monkeypatch):
     monkeypatch.setattr(subprocesses, "_START_SECONDS", 0)
     assert_same(in_process, steps())
     assert len(started) == 1
+
+
+PARTICULAR_ENV = """
+import multiprocessing, gymnasium, numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+
+class Particular(gymnasium.Env):
+    observation_space = Discrete(1)
+    action_space = Dict(valve=Discrete(2), rest=Tuple([Box(0, 1, ()), MultiDiscrete([2, 3])]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        assert list(map(type, [action["valve"], *action["rest"]])) == [int, np.ndarray, np.ndarray]
+        return 0, float(multiprocessing.parent_process() is not None), False, False, {}
+
+gymnasium.register("Particular-v0", "particular:Particular", max_episode_steps=50)
+"""
+
+
+def test_an_env_gets_the_same_types_of_action_in_a_process_of_its_own(tmp_path, monkeypatch):
+    (tmp_path / "particular.py").write_text(PARTICULAR_ENV)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(subprocesses, "available_cores", lambda: 2)
+    monkeypatch.setattr(subprocesses, "_SLOW_STEP_SECONDS", 0)
+    monkeypatch.setattr(subprocesses, "_START_SECONDS", 0)
+    name = "gym:particular:Particular-v0"
+    agent = dl.make_agent("random", dl.make_env(name))
+    assert not dl.rollout(agent, name, length=500, num_envs=1).reward.any()
+    assert dl.rollout(agent, name, length=500, num_envs=2).reward.all()
 
 
 def test_an_async_env_is_described_without_asking_its_workers():
