@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jax.flatten_util import ravel_pytree
 
 from deluca_lite.agents.learning.neural import NeuralAgent
+from deluca_lite.agents.learning.ppo import PPO
 from deluca_lite.core import keys, lifecycle, memory
 from deluca_lite.core.compiling import HastyJit, compile_ahead
 from deluca_lite.core.schedules import Steps
@@ -26,6 +28,9 @@ from deluca_lite.run import devices, fused
 from deluca_lite.run.pacing import Budget, Pace
 from deluca_lite.run.progress import CHUNK_STEPS, Chunk, schedule_of
 from deluca_lite.run.rounds import NEVER, Carry, Endings, Round, collect, round_shape
+
+_FEWEST_PRODUCTS_ALONE = 2**21
+"""With fewer minibatch rows times params, runs learn faster side by side."""
 
 
 def first_carry(agent: Any, env: Any, params: PyTree, learner: PyTree, first_keys: Any) -> Carry:
@@ -56,9 +61,12 @@ def _first_round(agent: Any, env: Any, params: PyTree, learner: PyTree) -> Round
 
 
 def run_chunk(
-    agent: Any, env: Any, carry: Carry, budget: Budget, mesh: Any = None
+    agent: Any, env: Any, carry: Carry, budget: Budget, mesh: Any = None, in_turn: bool = False
 ) -> tuple[Carry, Any]:
-    """Collect and learn in turn, until a pause, the end of the budget or a divergence."""
+    """Collect, then learn, until a pause, the end of the budget or a divergence.
+
+    With `in_turn`, vmapped runs collect together but learn one after another.
+    """
     schedule = schedule_of(agent)
     slots = schedule.size if isinstance(schedule, Steps) else schedule.count
     rounds = min(max(CHUNK_STEPS // slots, 1), 256)
@@ -84,7 +92,7 @@ def run_chunk(
             if not isinstance(experience, Outcomes):
                 progress = budget.progress + budget.progress_per_step * used.astype(float_dtype())
                 experience = experience._replace(progress=progress)
-            learned = _learn_if(cost <= left, agent, learned, experience, learn_key)
+            learned = _learn_if(cost <= left, agent, learned, experience, learn_key, in_turn)
             failure = jnp.minimum(failure, jnp.where(_is_finite(learned[0]), NEVER, cost))
         counted = (endings.at > 0) & (endings.at <= left) & (endings.at < failure)
         endings = endings._replace(at=jnp.where(counted, used + endings.at, 0))
@@ -109,9 +117,14 @@ def _is_finite(params: PyTree) -> jax.Array:
     return (0 * ravel_pytree(floats)[0]).sum() == 0
 
 
-def _learn_if(fits: jax.Array, agent: Any, old: Any, experience: Any, key: jax.Array) -> Any:
+def _learn_if(
+    fits: jax.Array, agent: Any, old: Any, experience: Any, key: jax.Array, in_turn: bool
+) -> Any:
+    update = sequential_vmap(lifecycle.learn) if in_turn else lifecycle.learn
+
     def learn(_: Any, old: Any) -> Any:
-        return lifecycle.learn(agent, *old, experience, key)[:2]  # type: ignore[call-arg]
+        params, learner = old
+        return update(agent, params, learner, experience, key)[:2]
 
     if not isinstance(agent._schedule, Steps):
         return select(fits, learn(0, old), old)
@@ -137,8 +150,18 @@ def read_report(report: Any, spent: int) -> Chunk:
 def _gradient_mesh(agent: Any) -> Any:
     if not (isinstance(agent, NeuralAgent) and agent.learns):
         return None
-    params = sum(map(np.size, jax.tree.leaves(agent._params())))
-    return devices.gradient_mesh(agent._minibatch_size(), params)
+    return devices.gradient_mesh(agent._minibatch_size(), _param_count(agent))
+
+
+def learns_faster_in_turn(agent: Any) -> bool:
+    """A CPU's cache holds one run's activations, but not many. DQN's ring would be copied."""
+    if not isinstance(agent, PPO) or jax.default_backend() != "cpu":
+        return False
+    return agent._minibatch_size() * _param_count(agent) >= _FEWEST_PRODUCTS_ALONE
+
+
+def _param_count(agent: Any) -> int:
+    return sum(map(np.size, jax.tree.leaves(agent._params())))
 
 
 _first_carry, _run_chunk = HastyJit(first_carry), jax.jit(run_chunk, static_argnums=4)

@@ -80,11 +80,13 @@ def run_lanes(
         carry = _hasty_each(*starting)
         # Processes must agree on each budget, and their clocks would not.
         pace = Pace(agents[0], steps, steady=jax.process_count() > 1)
+        static = (None, fused_training.learns_faster_in_turn(agents[0]))
         while (spent := np.array([_spent(chunks, steps) for chunks in history])).min() < steps:
             show(spent.sum() / steps)
             start = time.perf_counter()
             budgets = stacked([pace.budget(int(used)) for used in spent])
-            carry, reports = _each(fused_training.run_chunk, mesh, (*models, carry, budgets))
+            lanes = (*models, carry, budgets)
+            carry, reports = _each(fused_training.run_chunk, mesh, lanes, static)
             taken, *_ = reports = exchange.fetch(reports)
             pace.record(int(taken.max()), time.perf_counter() - start)
             for lane in np.flatnonzero(spent < steps):

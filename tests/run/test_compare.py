@@ -1,11 +1,12 @@
+import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import assert_same, compilations, write_until_killed
+from support import assert_close, assert_same, compilations, write_until_killed
 
 import deluca_lite as dl
 from deluca_lite.core import memory
-from deluca_lite.run import lanes, pacing
+from deluca_lite.run import fused_training, lanes, pacing
 from deluca_lite.run.jobs import Job
 
 pytestmark = pytest.mark.xdist_group("compare")
@@ -140,3 +141,21 @@ def test_gymnasium_envs_can_be_compared_and_swept():
 def test_mistakes_are_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_runs_that_learn_in_turn_end_as_they_would_alone(tmp_path, monkeypatch):
+    wrapped, wrap = [], fused_training.sequential_vmap
+    monkeypatch.setattr(fused_training, "sequential_vmap", lambda f: wrapped.append(f) or wrap(f))
+    monkeypatch.setattr(fused_training, "_FEWEST_PRODUCTS_ALONE", 0)
+    env = dl.make_env("CartPole-v1")
+    settings = {"hidden": (5,), "horizon": 8, "num_envs": 2, "epochs": 2, "optimizer": "sgd"}
+    agents = {
+        label: dl.make_agent("ppo", env, learning_rate=rate, **settings)
+        for label, rate in [("slow", 0.1), ("fast", 0.3)]
+    }
+    dl.compare(agents, env, 48, seeds=[3, 4], episodes=1, checkpoints=tmp_path)
+    assert bool(wrapped) == (jax.default_backend() == "cpu")
+    for label, agent in agents.items():
+        alone = dl.make_agent("ppo", env, learning_rate=agent.learning_rate, seed=4, **settings)
+        together = dl.load(tmp_path / f"{label}-seed4.safetensors")
+        assert_close(together.params, dl.train(alone, env, 48, seed=4).agent.params, 1e-4)
