@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -27,7 +28,10 @@ def start(tmp_path, cache):
         started.append(subprocess.Popen(command, cwd=tmp_path, env=variables, **pipes))
         return started[-1]
 
+    # A background job ignores Ctrl-C, and what it starts would too.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield start
+    signal.signal(signal.SIGINT, usual)
     for process in started:
         process.kill()
         process.wait()

@@ -61,7 +61,6 @@ SCRIPT = """
 import signal, sys, jax, deluca_lite as dl
 from deluca_lite.run import exchange
 dl.join_cluster(sys.argv[1], 2, own := int(sys.argv[2]))
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 env = dl.make_env("CartPole-v1", max_steps=20)
 
 def attempt(call, *arguments, **options):

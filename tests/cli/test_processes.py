@@ -208,8 +208,7 @@ class Troubled(CartPoleEnv):
 gymnasium.register("Troubled-v0", "troubled:Troubled", max_episode_steps=50)
 """
 IN_TROUBLE = """
-import multiprocessing, os, signal, deluca_lite as dl
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+import multiprocessing, os, deluca_lite as dl
 dl.run.subprocesses.pay_off = lambda env, copies, steps: steps > 0
 agent = dl.make_agent("ppo", dl.make_env("CartPole-v1"), num_envs=2, horizon=16, hidden=())
 for os.environ["TROUBLE"] in ("Ctrl-C", "hang", "death"):
