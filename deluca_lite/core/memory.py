@@ -14,11 +14,16 @@ SMALLER = "Make its buffers, batches or population smaller."
 
 
 def capacity() -> float:
-    """The bytes that the default device has in all, or infinity where that is unknown."""
-    limits = [(jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)]
+    """The bytes that the default device has in all. A CPU has the host's."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_capacity()
+
+
+def host_capacity() -> float:
+    """The bytes that this process may have outside any GPU, or infinity where that is unknown."""
+    installed = math.inf
     with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min(*limits, cgroups.memory_limit())
+        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(installed, cgroups.memory_limit())
 
 
 def size_of(tree: PyTree) -> int:
@@ -29,9 +34,9 @@ def size_of(tree: PyTree) -> int:
     )
 
 
-def require(size: float, what: str, fix: str) -> None:
+def require(size: float, what: str, fix: str, *, on_host: bool = False) -> None:
     """Raise `MemoryError` if `size` bytes would not leave room to work in."""
-    if size > 2**28 and size > 0.8 * (available := capacity()):
+    if size > 2**28 and size > 0.8 * (available := host_capacity() if on_host else capacity()):
         raise MemoryError(
             f"{what} needs about {size / 2**30:,.1f} GiB, but there are {available / 2**30:,.1f} "
             f"GiB in all. {fix}"

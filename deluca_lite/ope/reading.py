@@ -45,7 +45,8 @@ def _read(path: Path, source: str, columns: sheets.Columns | None) -> Log:
         _refuse_columns(columns, source)
         return minari_sets.read(folder, source)
 
-    memory.require(4 * path.stat().st_size, f"Reading {source}", "Split it between episodes.")
+    size = 4 * path.stat().st_size
+    memory.require(size, f"Reading {source}", "Split it between episodes.", on_host=True)
     with path.open("rb") as file:
         head = file.read(4096)
     if native.is_safetensors(head):

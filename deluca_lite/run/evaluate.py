@@ -70,7 +70,7 @@ def evaluate(
 def check_episodes(episodes: Any) -> int:
     count = whole_number("episodes", episodes, 1)
     what = f"The record of {count:,} episodes"
-    memory.require(count * _BYTES_AN_EPISODE, what, "Evaluate with fewer episodes.")
+    memory.require(count * _BYTES_AN_EPISODE, what, "Evaluate with fewer episodes.", on_host=True)
     return count
 
 

@@ -38,7 +38,8 @@ def width_for(jobs: Sequence[Job]) -> int:
     count = devices.mesh_for(len(jobs)).size
     tenants = jax.local_device_count() if jax.default_backend() == "cpu" else 1
     memory.require(size * min(count, tenants), f"A run of {jobs[0].label}", memory.SMALLER)
-    fitting = memory.capacity() / 2 / _devices_sharing_memory() / size
+    room = min(memory.capacity(), memory.host_capacity())  # the trained runs come to the host
+    fitting = room / 2 / _devices_sharing_memory() / size
     agreed = min(exchange.gather("width", int(np.clip(fitting, 1, _MOST_ON_A_DEVICE))))
     batches = math.ceil(len(jobs) / (count * agreed))
     return count * math.ceil(len(jobs) / (count * batches))

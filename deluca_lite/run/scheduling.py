@@ -81,7 +81,8 @@ def _checked_seeds(seeds: Any, contenders: int) -> Sequence[int]:
     if not isinstance(seeds, Sequence) and not np.ndim(seeds):
         seeds = range(whole_number("seeds", seeds, 1))
     count = contenders * len(seeds)
-    memory.require(count * _BYTES_A_JOB, f"The record of {count:,} runs", "Take fewer seeds.")
+    what = f"The record of {count:,} runs"
+    memory.require(count * _BYTES_A_JOB, what, "Take fewer seeds.", on_host=True)
     seeds = [int(keys.check_seed(seed)) for seed in seeds]
     if not seeds or len(set(seeds)) < len(seeds):
         raise ValueError(f"Got the seeds {seeds}; expected a count, or a list of distinct seeds.")

@@ -48,7 +48,7 @@ def lay_out(tmp_path, monkeypatch):
 def test_the_tightest_limit_holds(lay_out, name):
     lay_out(*LAYOUTS[name])
     assert (cgroups.core_limit(), devices.available_cores()) == (0.5, 1)
-    assert memory.capacity() == 4096
+    assert memory.host_capacity() == 4096
 
 
 def test_without_limits_or_without_cgroups_nothing_is_limited(lay_out):
