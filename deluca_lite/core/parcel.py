@@ -82,7 +82,7 @@ def _width(dtype: np.dtype) -> int:
 
 @jax.tree_util.register_pytree_node_class
 class Parcel:
-    """A pytree of arrays, packed inside a jitted function and opened on the host."""
+    """A pytree of arrays, packed inside a jitted function."""
 
     def __init__(self, packing: Packing, words: jax.Array) -> None:
         self._packing, self._words = packing, words
@@ -94,8 +94,12 @@ class Parcel:
         return cls(packing, packing.pack(tree))
 
     def open(self) -> PyTree:
-        """The pytree, of read-only NumPy values."""
+        """The pytree on the host, of read-only NumPy values."""
         return self._packing.views(np.asarray(self._words))
+
+    def unpack(self) -> PyTree:
+        """The pytree, inside a jitted function."""
+        return self._packing.unpack(self._words)
 
     def tree_flatten(self) -> tuple[tuple[jax.Array], Packing]:
         return (self._words,), self._packing

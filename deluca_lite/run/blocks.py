@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from deluca_lite.core import sharding
 from deluca_lite.core.compiling import has_tiled_kernels
 from deluca_lite.core.tracing import PyTree
+from deluca_lite.run import stacking
 
 _MOST_DRAWN = 2**22
 """Env steps in a block. Changing it changes what a seed draws in larger rollouts."""
@@ -64,7 +65,7 @@ def _stack(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> PyTree:
     length, num_envs = jax.tree.leaves(inputs)[0].shape[:2]
     size = _short_length(length, num_envs)
     if size == length:
-        return jax.lax.scan(step, carry, inputs)[1]
+        return stacking.scan(step, carry, inputs)[1]
     count = math.ceil(length / size)
 
     def fold(leaf: jax.Array) -> jax.Array:

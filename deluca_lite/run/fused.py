@@ -26,7 +26,7 @@ from deluca_lite.core.tracing import (
     zeros_like,
 )
 from deluca_lite.core.trajectory import Batch
-from deluca_lite.run import scalars
+from deluca_lite.run import scalars, stacking
 
 MOST_AT_ONCE = 1024
 """Episodes of an evaluation."""
@@ -52,7 +52,7 @@ class _Spares(NamedTuple):
 
     starts: PyTree
     used: jax.Array
-    key: jax.Array
+    key: PyTree
 
 
 class Tally(NamedTuple):
@@ -133,7 +133,7 @@ def run_steps(
 ) -> tuple[Workers, Batch, Tally]:
     """`length` steps in each env, which restarts at every ending. `mesh` changes no draw."""
     step, carry, draw = plan_steps(agent, params, env, workers, key, explore)
-    scan = sharding.spread(functools.partial(jax.lax.scan, step), mesh, (0, 1), (0, 1))
+    scan = sharding.spread(functools.partial(stacking.scan, step), mesh, (0, 1), (0, 1))
     (workers, _), (rows, tally) = scan(carry, draw(length))
     return workers, rows, tally
 
@@ -146,7 +146,7 @@ def plan_steps(
     noise_key, start_key = keys.split(key)
     spares = None
     if count >= _FEW_ENVS:
-        data = jax.random.key_data(jax.random.split(start_key, count))
+        data = jax.vmap(scalars.split)(jax.random.key_data(jax.random.split(start_key, count)))
         spares = _Spares(zeros_like(workers.state), jnp.ones(count, bool), data)
 
     def draw(length: int, block: Any = 0) -> PyTree:
@@ -173,9 +173,9 @@ def plan_steps(
 def _take_spares(env: Any, spares: _Spares, done: jax.Array) -> _Spares:
     """On a CPU, all the used spares are drawn anew only when one of them is needed again."""
 
-    def draw(data: jax.Array) -> _Spares:
-        data, key = keys.count_on(data)
-        return _Spares(scalars.split(envs.start(env, key)), jnp.asarray(False), data)
+    def draw(parts: PyTree) -> _Spares:
+        data, key = keys.count_on(scalars.join(parts))
+        return scalars.split(_Spares(envs.start(env, key), jnp.asarray(False), data))
 
     def redraw(spares: _Spares) -> _Spares:
         return select(spares.used, jax.vmap(draw)(spares.key), spares)
@@ -252,7 +252,7 @@ def _finish(
         return carry, row._replace(valid=running) if keep else None
 
     def run_block(carry: Any, index: Any) -> Any:
-        return jax.lax.scan(step, carry, noise_for(index))
+        return stacking.scan(step, carry, noise_for(index))
 
     def extend(loop: Any) -> Any:
         carry, index, batch = loop

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from support import as_if_on, assert_close, scan
+from support import as_if_on, assert_close, plain, scan
 
 import deluca_lite as dl
 from deluca_lite import control, rl
 from deluca_lite.core import keys
-from deluca_lite.run import fused
+from deluca_lite.run import fused, stacking
 
 DRIFT = np.array([[1.0001, 0.1], [0.0, 1.0]], np.float32)
 
@@ -106,6 +106,44 @@ def test_envs_restart_alike_without_a_branch_for_the_host_to_decide():
     assert branches == {"cpu": True, "gpu": False}
     assert steps["cpu"].done.sum(axis=0).max() > 1
     assert_close(steps["cpu"], steps["gpu"])
+
+
+def stacked_on_gpu(step, inputs):
+    with as_if_on("gpu"):
+        return stacking.scan(lambda carry, x: (carry, step(x)), None, inputs)[1]
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_packed_outputs_of_a_loop_keep_every_bit(wide):
+    values = np.array([[-0.0, np.nan, np.inf], [1e-40, -1.5, 0.1]])
+    with jax.enable_x64(wide):
+        inputs = {
+            "floats": [jnp.asarray(values, kind) for kind in (float, "float16", "bfloat16")],
+            "integers": [jnp.array([-1, 127], kind) for kind in (int, "int8")],
+            "flags": jnp.asarray(values > 0),
+            "others": [jnp.zeros((2, 0)), jnp.array([1j, 2]), keys.split(keys.stream(0, "test"))],
+        }
+        outputs = jax.jit(lambda inputs: stacked_on_gpu(lambda row: row, inputs))(inputs)
+    assert jax.tree.map(jax.typeof, outputs) == jax.tree.map(jax.typeof, inputs)
+    assert [leaf.tobytes() for leaf in plain(outputs)] == [leaf.tobytes() for leaf in plain(inputs)]
+
+
+def test_small_outputs_of_a_loop_share_one_write_and_large_ones_do_not():
+    def step(x):
+        return x, x > 0, x.astype(int), jnp.full(2**18 + 1, x)
+
+    program = jax.jit(lambda xs: stacked_on_gpu(step, xs)).lower(np.ones(5)).compile().as_text()
+    written = re.findall(r"= (\w+\[[\d,]+\])\S* dynamic-update-slice\(", program)
+    assert sorted(written) == ["f32[5,262145]", "u32[5,3]"]
+
+
+def test_derivatives_pass_through_packed_outputs_and_unused_ones_add_no_nan():
+    def total(x):
+        cubes, _ = stacked_on_gpu(lambda scale: (scale * x**3, jnp.sqrt(x - 2)), np.ones(4))
+        return cubes.sum()
+
+    derivatives = [jax.grad(total), jax.jacfwd(total), jax.grad(jax.grad(total))]
+    assert [derivative(2.0) for derivative in derivatives] == [48, 48, 48]
 
 
 @pytest.mark.parametrize("length", [1, 16, 37])
