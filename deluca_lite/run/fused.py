@@ -82,9 +82,9 @@ def _draw_starts(env: Any, key: jax.Array, shape: tuple[int, ...]) -> PyTree:
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), starts)
 
 
-def _draw_noise(agent: Any, key: jax.Array, shape: tuple[int, ...]) -> tuple[PyTree, jax.Array]:
+def _draw_noise(agent: Any, key: jax.Array, shape: tuple[int, ...]) -> tuple[PyTree, PyTree]:
     agent_key, env_key = keys.split(key)
-    return agent.noise(agent_key, shape), jax.random.split(env_key, shape)
+    return scalars.split_keys((agent.noise(agent_key, shape), jax.random.split(env_key, shape)))
 
 
 def _workers_at(agent: Any, params: PyTree, starts: PyTree, count: int) -> Workers:
@@ -118,7 +118,7 @@ def _step_all(
         moved = Workers(scalars.split(after), worker.time + 1, memory, worker.earned + reward)
         return moved, row, is_sound(scalars.split(row))
 
-    return (jax.vmap(step) if workers.time.ndim else step)(workers, *noise)
+    return (jax.vmap(step) if workers.time.ndim else step)(workers, *scalars.join_keys(noise))
 
 
 def run_steps(
