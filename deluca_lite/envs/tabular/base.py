@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import spaces
+from deluca_lite.core import draws, spaces
 from deluca_lite.core.env import Env
 from deluca_lite.core.tracing import is_concrete
 
@@ -25,11 +25,11 @@ class TabularEnv(Env):
         raise NotImplementedError(f"{type(self).__name__} must define outcomes().")
 
     def init(self, key: jax.Array) -> jax.Array:
-        return _draw(key, jnp.asarray(self.start_probs()))
+        return draws.choice(key, jnp.asarray(self.start_probs()))
 
     def dynamics(self, state: jax.Array, action: jax.Array, key: jax.Array) -> jax.Array:
         states, probs = self.outcomes(state, action)
-        return states[0] if len(states) == 1 else states[_draw(key, probs)]
+        return states[0] if len(states) == 1 else states[draws.choice(key, probs)]
 
     def set_physical(self, state: jax.Array, physical: jax.Array) -> jax.Array:
         if is_concrete(physical):
@@ -43,7 +43,3 @@ def grid_moves(rows: int, columns: int, directions: list[tuple[int, int]]) -> np
     down, right = np.transpose(directions)
     moved = np.clip(row + down, 0, rows - 1) * columns + np.clip(column + right, 0, columns - 1)
     return moved.astype(np.int32)
-
-
-def _draw(key: jax.Array, probs: jax.Array) -> jax.Array:
-    return jax.random.choice(key, len(probs), p=probs).astype(jnp.int32)
