@@ -188,7 +188,7 @@ class Env(Module):
     def state(self) -> Any:
         """The physical state. Setting it also lets an ended or unstarted episode go on."""
         physical = self.get_physical(self._state.state)
-        return jax.tree.map(np.array, physical) if is_concrete(physical) else physical
+        return jax.tree.map(_host_copy, physical) if is_concrete(physical) else physical
 
     @state.setter
     def state(self, value: Any) -> None:
@@ -214,8 +214,7 @@ class Env(Module):
         self._seal()
         # Zeros stand in until the first reset, so that the pytree's structure never changes.
         shapes = _reset.eval_shape(self, np.zeros(2, np.uint32))[0]
-        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        vars(self)["_state"] = zeros._replace(time=np.int32(-1))
+        vars(self)["_state"] = jax.tree.map(_host_zeros, shapes)._replace(time=np.int32(-1))
 
     def _seal(self) -> None:
         """Also keep the spaces' shapes and sizes, since their bounds may be traced constants."""
@@ -243,6 +242,18 @@ class Env(Module):
 def step_seconds(env: Any) -> Any:
     """The time between steps, if `env` or a description of one has it under a usual name."""
     return next((t for name in ("dt", "tau") if (t := getattr(env, name, None)) is not None), None)
+
+
+def _host_zeros(leaf: Any) -> Any:
+    """NumPy has no keys, so here and in `_host_copy` those stay JAX's."""
+    if not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return np.zeros(leaf.shape, leaf.dtype)
+    with jax.core.eval_context():
+        return jnp.zeros(leaf.shape, leaf.dtype)
+
+
+def _host_copy(leaf: Any) -> Any:
+    return leaf if keys.is_key(leaf) else np.array(leaf)
 
 
 def _stand_in(leaf: Any) -> Any:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import draws
 from deluca_lite.core.errors import unknown
 from deluca_lite.core.module import Module
 from deluca_lite.core.settings import Floats, Rule, number
@@ -28,7 +27,7 @@ class Gaussian(Disturbance):
     """Independent normal draws, with the standard deviation `scale`."""
 
     def draw(self, time: jax.Array, previous: jax.Array, key: jax.Array) -> jax.Array:
-        return self.scale * draws.normal(key, previous.shape)
+        return self.scale * jax.random.normal(key, previous.shape)
 
 
 class Constant(Disturbance):
@@ -52,7 +51,7 @@ class RandomWalk(Disturbance):
     """A sum of independent normal steps, each with the standard deviation `scale`."""
 
     def draw(self, time: jax.Array, previous: jax.Array, key: jax.Array) -> jax.Array:
-        return previous + self.scale * draws.normal(key, previous.shape)
+        return previous + self.scale * jax.random.normal(key, previous.shape)
 
 
 class _FromFunction(Disturbance):

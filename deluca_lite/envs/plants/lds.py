@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from deluca_lite.control.matrices import checked_system, dot, quadratic
-from deluca_lite.core import draws
 from deluca_lite.core.env import Env
 from deluca_lite.core.settings import Count, Floats, NonNegative
 from deluca_lite.core.tracing import float_dtype, is_concrete
@@ -121,7 +120,7 @@ class LDS(Env):
         return self._with(_state=None, disturbance=None)
 
     def _noise(self, key: jax.Array) -> jax.Array:
-        return self.measurement_noise * draws.normal(key, (self._outputs,))
+        return self.measurement_noise * jax.random.normal(key, (self._outputs,))
 
     def _disturbance(self, state: _State, key: jax.Array) -> jax.Array:
         if self.disturbance is None:

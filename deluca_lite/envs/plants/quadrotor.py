@@ -3,7 +3,6 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from deluca_lite.core import draws
 from deluca_lite.core.env import Env
 from deluca_lite.core.settings import NonNegative, Positive
 
@@ -37,7 +36,7 @@ class PlanarQuadrotor(Env):
 
     def dynamics(self, state: jax.Array, action: jax.Array, key: jax.Array) -> jax.Array:
         after = self.drive(state, jnp.clip(action, 0.0, self.max_thrust))
-        return after + self.noise_scales()[0] * draws.normal(key, (6,))
+        return after + self.noise_scales()[0] * jax.random.normal(key, (6,))
 
     def reward(self, state: jax.Array, action: jax.Array, next_state: jax.Array) -> jax.Array:
         return -self.smooth_cost(state, jnp.clip(action, 0.0, self.max_thrust))
