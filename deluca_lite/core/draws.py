@@ -1,33 +1,61 @@
 """The draws of `jax.random`, number for number, in forms that a CPU vectorises across envs."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax.extend.random import define_prng_impl
 
-from deluca_lite.core.compiling import drawn_once
+from deluca_lite.core import keys
 from deluca_lite.core.small import PAIRWISE_LIMIT
-from deluca_lite.core.tracing import float_dtype
+from deluca_lite.core.tracing import PyTree
 
-_LONGEST_SHORT = 16
-"""XLA vectorises along a longer vector by itself."""
-
-
-def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """`jax.random.normal(key, shape)`."""
-    is_short = len(shape) == 1 and 1 < shape[0] <= _LONGEST_SHORT
-    if not is_short or jax.default_backend() != "cpu":
-        return jax.random.normal(key, shape)
-    draw = jax.custom_batching.custom_vmap(lambda key: jax.random.normal(key, shape))
-    draw.def_vmap(lambda count, batched, keys: (_normal_columns(keys, *shape).T, True))
-    return draw(key)
+_LONGEST_SHORT = 15
+"""XLA vectorises along a longer draw by itself."""
 
 
-def _normal_columns(keys: jax.Array, size: int) -> jax.Array:
-    """`[size, keys]`. With the short axis last, each number would be hashed on its own."""
-    dtype = float_dtype()
-    lowest = np.nextafter(dtype.type(-1), dtype.type(0))
-    uniform = jax.vmap(lambda key: jax.random.uniform(key, (size,), dtype, lowest), out_axes=1)
-    return dtype.type(np.sqrt(2)) * jax.lax.erf_inv(drawn_once(uniform(keys)))
+def vectorised(tree: PyTree) -> PyTree:
+    """`tree` with keys that draw the same numbers as ours, but faster when mapped over envs.
+
+    They have a dtype of their own, so cannot take the place of a key that a loop carries.
+    """
+
+    def visit(leaf: Any) -> Any:
+        if not keys.is_ours(leaf):
+            return leaf
+        return jax.random.wrap_key_data(jax.random.key_data(leaf), impl=_VECTORISED)
+
+    return jax.tree.map(visit, tree) if jax.default_backend() == "cpu" else tree
+
+
+def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
+    """The envs' axis goes last. With a short one there, XLA would hash each number on its own."""
+
+    def draw(data: jax.Array) -> jax.Array:
+        return jax.random.bits(keys.wrap(data), shape, jnp.dtype(f"uint{width}"))
+
+    def draw_all(count: int, is_mapped: Any, data: jax.Array) -> tuple[jax.Array, bool]:
+        bits = jax.vmap(draw, out_axes=-1)(data)
+        bits = jax.lax.div(bits, (bits == 0).astype(bits.dtype) | 1)  # as in `compiling.fence`
+        return jnp.moveaxis(jax.lax.optimization_barrier(bits), -1, 0), True
+
+    if not 1 < math.prod(shape) <= _LONGEST_SHORT:
+        return draw(data)
+    mappable = jax.custom_batching.custom_vmap(draw)
+    mappable.def_vmap(draw_all)
+    return mappable(data)
+
+
+_VECTORISED = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl=keys.KIND)),
+    split=lambda data, shape: jax.random.key_data(jax.random.split(keys.wrap(data), shape)),
+    fold_in=lambda data, number: jax.random.key_data(jax.random.fold_in(keys.wrap(data), number)),
+    random_bits=_bits,
+    name="vectorised_philox",
+    tag="vectorised_philox",
+)
 
 
 def choice(key: jax.Array, probs: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from deluca_lite.core import mulhi
 from deluca_lite.core.compiling import HastyJit, compile_ahead
 from deluca_lite.core.tracing import is_concrete
 
-_IMPL = "philox4x32"
+KIND = "philox4x32"
 mulhi.mend()
 
 
@@ -30,6 +30,10 @@ def check_seed(seed: Any) -> Any:
 
 def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def is_ours(value: Any) -> bool:
+    return is_key(value) and jax.random.key_impl(value) == KIND
 
 
 def stream(seed: Any, purpose: str) -> jax.Array:
@@ -61,7 +65,7 @@ def _first_keys(seed: Any, tag: Any, count: int) -> jax.Array:
 
 @HastyJit
 def _stream(seed: Any, tag: Any) -> jax.Array:
-    return fold_in(_held(jax.random.key(seed, impl=_IMPL)), tag)
+    return fold_in(_held(jax.random.key(seed, impl=KIND)), tag)
 
 
 def _tag(purpose: str) -> np.uint32:
@@ -85,7 +89,7 @@ def _held(key: jax.Array) -> jax.Array:
 
 def wrap(data: jax.Array) -> jax.Array:
     """The key behind raw key data. State holds raw data, which dispatches faster."""
-    return jax.random.wrap_key_data(data, impl=_IMPL)
+    return jax.random.wrap_key_data(data, impl=KIND)
 
 
 def advance(data: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -118,7 +122,7 @@ class Random:
 
     def set_key(self, seed: int = 0) -> None:
         """Start the stream again from `seed`."""
-        self._key = jax.random.key(check_seed(seed), impl=_IMPL)
+        self._key = jax.random.key(check_seed(seed), impl=KIND)
 
     def get_key(self) -> jax.Array:
         """The stream's current key, which stays where it is."""

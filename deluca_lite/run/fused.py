@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from deluca_lite.core import draws, keys, lifecycle, sharding, small
 from deluca_lite.core import env as envs
-from deluca_lite.core import keys, lifecycle, sharding, small
 from deluca_lite.core.compiling import drawn_once, fence, has_tiled_kernels
 from deluca_lite.core.rows import take
 from deluca_lite.core.tracing import (
@@ -118,7 +118,10 @@ def _step_all(
         moved = Workers(scalars.split(after), worker.time + 1, memory, worker.earned + reward)
         return moved, row, is_sound(scalars.split(row))
 
-    return (jax.vmap(step) if workers.time.ndim else step)(workers, *scalars.join_keys(noise))
+    noise = scalars.join_keys(noise)
+    if not any(map(keys.is_key, jax.tree.leaves(workers))):
+        noise = draws.vectorised(noise)
+    return (jax.vmap(step) if workers.time.ndim else step)(workers, *noise)
 
 
 def run_steps(

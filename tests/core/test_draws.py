@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import deluca_lite as dl
 from deluca_lite.core import draws
@@ -13,23 +14,71 @@ def some_keys(kind, shape):
     return jax.random.split(jax.random.key(7, impl=kind), shape)
 
 
-@pytest.mark.parametrize("x64", [False, True])
-@pytest.mark.parametrize(
-    ("kind", "shape"), [(KINDS[0], (3,)), (KINDS[1], (6,)), (KINDS[1], (2, 2))]
-)
-def test_normal_draws_are_those_of_jax_under_any_number_of_vmaps(kind, shape, x64):
-    def both(key):
-        return draws.normal(key, shape), jax.random.normal(key, shape)
+def assorted_draws(key):
+    first, second = jax.random.split(key)
+    return (
+        jax.random.normal(key, (3,)),
+        jax.random.uniform(first, (2, 3)),
+        jax.random.bits(jax.random.fold_in(second, 9), (5,), jnp.uint8),
+        jax.random.bits(key, (20,)),
+        jax.random.bernoulli(key),
+    )
 
+
+@pytest.mark.parametrize(("x64", "shape"), [(False, ()), (False, (2, 5)), (True, (5,))])
+def test_vectorised_keys_draw_what_plain_ones_do_under_any_number_of_vmaps(x64, shape):
+    def both(key):
+        return assorted_draws(draws.vectorised(key)), assorted_draws(key)
+
+    for _ in shape:
+        both = jax.vmap(both)
     with jax.enable_x64(x64):
-        keys = some_keys(kind, (2, 5))
-        for mapped, argument in [
-            (both, keys[0, 0]),
-            (jax.vmap(both), keys[0]),
-            (jax.vmap(jax.vmap(both)), keys),
-        ]:
-            ours, theirs = jax.jit(mapped)(argument)
-            np.testing.assert_allclose(ours, theirs, 1e-13 if x64 else 1e-6, strict=True)
+        ours, theirs = jax.jit(both)(some_keys(KINDS[0], shape))
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(one, other, 1e-13 if x64 else 1e-6, strict=True)
+
+
+class Drift(dl.envs.Env):
+    max_steps = 3
+    observation_space, action_space = Box(-np.inf, np.inf, (3,)), Box(-1, 1, (1,))
+
+    def init(self, key):
+        return jnp.zeros(3)
+
+    def dynamics(self, state, action, key):
+        return jax.random.normal(key, (3,))
+
+    def reward(self, state, action, next_state):
+        return 0.0
+
+
+class DriftWithKey(Drift):
+    def init(self, key):
+        return key
+
+    def dynamics(self, state, action, key):
+        return key
+
+    def observe(self, state):
+        return jax.random.normal(state, (3,))
+
+
+def test_an_env_may_keep_its_key_and_draws_the_same_from_it():
+    drawn, kept = (
+        dl.rollout(dl.make_agent("random", env), env, 7, 8).next_obs
+        for env in (Drift(), DriftWithKey())
+    )
+    np.testing.assert_allclose(drawn, kept, 1e-6)
+    assert len(np.unique(drawn)) == drawn.size
+
+
+def test_a_kept_key_can_be_read_and_set_in_a_script():
+    env = DriftWithKey()
+    first, _ = env.reset(seed=0)
+    start = env.state
+    assert (env.step([0.0])[0] != first).all()
+    env.state = start
+    np.testing.assert_array_equal(env.reset_if(False), first)
 
 
 @pytest.mark.parametrize(
