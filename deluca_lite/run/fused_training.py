@@ -10,7 +10,6 @@ from jax.custom_batching import sequential_vmap
 from jax.flatten_util import ravel_pytree
 
 from deluca_lite.agents.learning.neural import NeuralAgent
-from deluca_lite.agents.learning.ppo import PPO
 from deluca_lite.core import keys, lifecycle, memory
 from deluca_lite.core.compiling import HastyJit, compile_ahead
 from deluca_lite.core.schedules import Steps
@@ -154,8 +153,8 @@ def _gradient_mesh(agent: Any) -> Any:
 
 
 def learns_faster_in_turn(agent: Any) -> bool:
-    """A CPU's cache holds one run's activations, but not many. DQN's ring would be copied."""
-    if not isinstance(agent, PPO) or jax.default_backend() != "cpu":
+    """A CPU's cache holds one run's activations, but not many. A replay ring would be copied."""
+    if not isinstance(agent, NeuralAgent) or agent._has_replay or jax.default_backend() != "cpu":
         return False
     return agent._minibatch_size() * _param_count(agent) >= _FEWEST_PRODUCTS_ALONE
 

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015): double, dueling, n-step, and optionally with quantiles."""
 
 from dataclasses import KW_ONLY
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -84,6 +84,8 @@ class DQN(NeuralAgent):
     activation: str = "relu"
     dueling: bool = True
     network: Architecture | None = None
+
+    _has_replay: ClassVar[bool] = True
 
     def setup(self) -> None:
         super().setup()

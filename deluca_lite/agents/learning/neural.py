@@ -39,6 +39,7 @@ class NeuralAgent(Agent):
     activation: str = "tanh"
     normalize_observations: bool = True
 
+    _has_replay: ClassVar[bool] = False
     _mesh: ClassVar[Any] = None
 
     def setup(self) -> None:
