@@ -55,6 +55,13 @@ def tracing_hint(author: object) -> Iterator[None]:
             "jax.numpy in place of numpy and math."
         )
         raise
+    except NotImplementedError as error:
+        if "threefry" in str(error):
+            error.add_note(
+                f"{type(author).__name__} is given Philox keys. Pass this sampler "
+                "jax.random.wrap_key_data(jax.random.key_data(key), impl='threefry2x32')."
+            )
+        raise
 
 
 @contextlib.contextmanager

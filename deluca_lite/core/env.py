@@ -262,7 +262,8 @@ def _stand_in(leaf: Any) -> Any:
 
 @authoring.full_precision()
 def start(env: Env, key: jax.Array) -> PyTree:
-    return strongly_typed(env.init(key))
+    with authoring.tracing_hint(env):
+        return strongly_typed(env.init(key))
 
 
 def whole_state(env: Env, physical: PyTree = None) -> PyTree:

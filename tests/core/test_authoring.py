@@ -73,3 +73,16 @@ def test_a_key_among_the_extras_is_refused_with_the_fix():
 
     with pytest.raises(TypeError, match="key_data"):
         Keeper.from_env(dl.envs.CartPole())
+
+
+def test_a_sampler_that_refuses_philox_keys_comes_with_a_fix_that_works():
+    def arrivals(key):
+        return jax.random.poisson(key, 3.0, (1,)).astype(float)
+
+    def fixed(self, state, action, key):
+        return arrivals(jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32"))
+
+    with pytest.raises(NotImplementedError, match="wrap_key_data"):
+        variant(Line, init=lambda self, key: arrivals(key))()
+    counts = dl.rollout(Still(), variant(Line, dynamics=fixed)(), 100, 40).next_obs
+    np.testing.assert_allclose([counts.mean(), counts.var()], 3.0, rtol=0.1)
