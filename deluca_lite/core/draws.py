@@ -1,6 +1,8 @@
 """The draws of `jax.random`, number for number, in forms that a CPU vectorises across envs."""
 
+import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,24 +11,28 @@ from jax.extend.random import define_prng_impl
 
 from deluca_lite.core import keys
 from deluca_lite.core.small import PAIRWISE_LIMIT
-from deluca_lite.core.tracing import PyTree
+from deluca_lite.core.tracing import PyTree, Tree
 
 _LONGEST_SHORT = 15
 """XLA vectorises along a longer draw by itself."""
 
 
-def vectorised(tree: PyTree) -> PyTree:
-    """`tree` with keys that draw the same numbers as ours, but faster when mapped over envs.
+def vectorised(function: Callable[[PyTree], Tree], noise: PyTree) -> Tree:
+    """`function(noise)`, with keys that draw the same numbers, but faster when mapped over envs.
 
-    They have a dtype of their own, so cannot take the place of a key that a loop carries.
+    Those have a dtype of their own. A function that mixes them with others gets the plain ones.
     """
 
-    def visit(leaf: Any) -> Any:
+    def convert(leaf: Any) -> Any:
         if not keys.is_ours(leaf):
             return leaf
         return jax.random.wrap_key_data(jax.random.key_data(leaf), impl=_VECTORISED)
 
-    return jax.tree.map(visit, tree) if jax.default_backend() == "cpu" else tree
+    if jax.default_backend() == "cpu":
+        # Any other error comes again below. The jit keeps a failed trace out of the program.
+        with contextlib.suppress(Exception):
+            return jax.jit(lambda: function(jax.tree.map(convert, noise)), inline=True)()
+    return function(noise)
 
 
 def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:

@@ -274,7 +274,8 @@ def whole_state(env: Env, physical: PyTree = None) -> PyTree:
 
 @authoring.full_precision()
 def observe(env: Env, state: PyTree) -> PyTree:
-    return spaces.to_jax(env._spaces[0], env.observe(state), "observation")
+    with authoring.tracing_hint(env):
+        return spaces.to_jax(env._spaces[0], env.observe(state), "observation")
 
 
 @authoring.full_precision()

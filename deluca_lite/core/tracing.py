@@ -54,6 +54,11 @@ def cast_like(tree: Tree, model: PyTree, what: str) -> Tree:
                 f"{what} holds a float where the first value was an integer, and would be "
                 "rounded. Start with floats, such as 0.0, or convert with .astype(int)."
             )
+        if any(jax.tree.leaves(jax.tree.map(_is_other_key, tree, model))):
+            raise TypeError(
+                f"{what} holds a PRNG key of another kind than the first value. The keys that "
+                "methods are given are Philox, so start with one, such as dl.Random().get_key()."
+            )
         cast = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), tree, model)
         if jax.tree.all(jax.tree.map(lambda new, old: new.shape == old.shape, cast, model)):
             return cast
@@ -63,6 +68,11 @@ def cast_like(tree: Tree, model: PyTree, what: str) -> Tree:
 
 def _would_round(new: Any, old: Any) -> bool:
     return is_float(new) and not is_float(old)
+
+
+def _is_other_key(new: Any, old: Any) -> bool:
+    is_key = hasattr(new, "dtype") and jnp.issubdtype(new.dtype, jax.dtypes.prng_key)
+    return is_key and new.dtype != old.dtype
 
 
 def zeros_like(tree: Tree, *leading: int) -> Tree:

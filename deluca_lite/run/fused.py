@@ -118,10 +118,8 @@ def _step_all(
         moved = Workers(scalars.split(after), worker.time + 1, memory, worker.earned + reward)
         return moved, row, is_sound(scalars.split(row))
 
-    noise = scalars.join_keys(noise)
-    if not any(map(keys.is_key, jax.tree.leaves(workers))):
-        noise = draws.vectorised(noise)
-    return (jax.vmap(step) if workers.time.ndim else step)(workers, *noise)
+    step_each = jax.vmap(step) if workers.time.ndim else step
+    return draws.vectorised(lambda noise: step_each(workers, *noise), scalars.join_keys(noise))
 
 
 def run_steps(

@@ -47,6 +47,15 @@ def variant(base, **members):
             Line,
             "action left its space",
         ),
+        (
+            variant(
+                Still,
+                init_memory=lambda s, p: jax.random.key(0),
+                act=lambda s, p, m, obs, noise, _: Decision(0, noise),
+            ),
+            Line,
+            r"memory from Mine\.act holds a PRNG key of another kind",
+        ),
         (dataclasses.dataclass(variant(Still)), Line, "Remove @dataclass"),
         (Line, Still, "The agent comes first"),
     ],

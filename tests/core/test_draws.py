@@ -27,13 +27,20 @@ def assorted_draws(key):
 
 @pytest.mark.parametrize(("x64", "shape"), [(False, ()), (False, (2, 5)), (True, (5,))])
 def test_vectorised_keys_draw_what_plain_ones_do_under_any_number_of_vmaps(x64, shape):
-    def both(key):
-        return assorted_draws(draws.vectorised(key)), assorted_draws(key)
+    def on_vectorised(key):
+        kinds.append(key.dtype)
+        return assorted_draws(key)
 
+    def both(key):
+        return draws.vectorised(on_vectorised, key), assorted_draws(key)
+
+    kinds = []
     for _ in shape:
         both = jax.vmap(both)
     with jax.enable_x64(x64):
         ours, theirs = jax.jit(both)(some_keys(KINDS[0], shape))
+    (kind,) = kinds
+    assert (kind != dl.Random().get_key().dtype) == (jax.default_backend() == "cpu")
     for one, other in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(one, other, 1e-13 if x64 else 1e-6, strict=True)
 
@@ -70,6 +77,23 @@ def test_an_env_may_keep_its_key_and_draws_the_same_from_it():
     )
     np.testing.assert_allclose(drawn, kept, 1e-6)
     assert len(np.unique(drawn)) == drawn.size
+
+
+def test_a_step_may_mix_its_key_with_others_and_its_effects_happen_once():
+    steps, frozen = [], dl.Random(3).get_key()
+
+    class Freezing(Drift):
+        def dynamics(self, state, action, key):
+            jax.debug.callback(lambda: steps.append(1))
+            return jax.random.normal(jnp.where(state.any(), frozen, key), (3,))
+
+    mixed, plain = (
+        dl.rollout(dl.make_agent("zero", env), env, 2).next_obs[:, 0]
+        for env in (Freezing(), Drift())
+    )
+    np.testing.assert_allclose(mixed, [plain[0], jax.random.normal(frozen, (3,))], 1e-6)
+    jax.effects_barrier()
+    assert len(steps) == 2
 
 
 def test_a_kept_key_can_be_read_and_set_in_a_script():
