@@ -24,12 +24,14 @@ def has_tiled_kernels() -> bool:
 
 
 def fence(value: jax.Array) -> jax.Array:
-    """The floats `value` exactly, computed in one kernel.
+    """The floats or integers `value` exactly, computed in one kernel.
 
     XLA repeats cheap operations, however many, in every kernel that needs their result. It does
     not repeat a division, so each value is divided by a 1 that XLA cannot see through. LLVM, which
     comes after the kernels are formed, does see through it, and drops the division.
     """
+    if jnp.issubdtype(value.dtype, jnp.integer):
+        return jax.lax.div(value, (value == 0).astype(value.dtype) | 1)
     return value / (jnp.isnan(value).astype(jnp.int32) | 1).astype(value.dtype)
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.extend.random import define_prng_impl
 
 from deluca_lite.core import keys
+from deluca_lite.core.compiling import fence
 from deluca_lite.core.small import PAIRWISE_LIMIT
 from deluca_lite.core.tracing import PyTree, Tree
 
@@ -42,8 +43,7 @@ def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.bits(keys.wrap(data), shape, jnp.dtype(f"uint{width}"))
 
     def draw_all(count: int, is_mapped: Any, data: jax.Array) -> tuple[jax.Array, bool]:
-        bits = jax.vmap(draw, out_axes=-1)(data)
-        bits = jax.lax.div(bits, (bits == 0).astype(bits.dtype) | 1)  # as in `compiling.fence`
+        bits = fence(jax.vmap(draw, out_axes=-1)(data))
         return jnp.moveaxis(jax.lax.optimization_barrier(bits), -1, 0), True
 
     if not 1 < math.prod(shape) <= _LONGEST_SHORT:

@@ -20,6 +20,7 @@ from deluca_lite.core.tracing import (
     all_finite,
     cast_like,
     float_dtype,
+    has_key_dtype,
     is_concrete,
     select,
     strongly_typed,
@@ -246,7 +247,7 @@ def step_seconds(env: Any) -> Any:
 
 def _host_zeros(leaf: Any) -> Any:
     """NumPy has no keys, so here and in `_host_copy` those stay JAX's."""
-    if not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+    if not has_key_dtype(leaf):
         return np.zeros(leaf.shape, leaf.dtype)
     with jax.core.eval_context():
         return jnp.zeros(leaf.shape, leaf.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from deluca_lite.core import mulhi
 from deluca_lite.core.compiling import HastyJit, compile_ahead
-from deluca_lite.core.tracing import is_concrete
+from deluca_lite.core.tracing import has_key_dtype, is_concrete
 
 KIND = "philox4x32"
 mulhi.mend()
@@ -29,7 +29,7 @@ def check_seed(seed: Any) -> Any:
 
 
 def is_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return isinstance(value, jax.Array) and has_key_dtype(value)
 
 
 def is_ours(value: Any) -> bool:

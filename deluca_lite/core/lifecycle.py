@@ -24,6 +24,7 @@ from deluca_lite.core.tracing import (
     all_finite,
     cast_like,
     float_dtype,
+    has_key_dtype,
     select,
     strongly_typed,
     zeros_like,
@@ -157,7 +158,7 @@ def fresh_state(agent: Any, first_keys: jax.Array, params: PyTree) -> State:
 
 
 def _refuse_keys(agent: Any, kept: PyTree, name: str) -> None:
-    if any(jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(kept)):
+    if any(map(has_key_dtype, jax.tree.leaves(kept))):
         raise TypeError(
             f"{type(agent).__name__} has a PRNG key in its {name}, which its buffer cannot hold. "
             "Keep jax.random.key_data(key) there."

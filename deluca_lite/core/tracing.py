@@ -31,6 +31,10 @@ def is_float(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype if hasattr(leaf, "dtype") else type(leaf), jnp.floating)
 
 
+def has_key_dtype(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def strongly_typed(tree: Tree) -> Tree:
     """`tree` as arrays without weak types, which would cause a second trace later."""
 
@@ -71,8 +75,7 @@ def _would_round(new: Any, old: Any) -> bool:
 
 
 def _is_other_key(new: Any, old: Any) -> bool:
-    is_key = hasattr(new, "dtype") and jnp.issubdtype(new.dtype, jax.dtypes.prng_key)
-    return is_key and new.dtype != old.dtype
+    return has_key_dtype(new) and new.dtype != old.dtype
 
 
 def zeros_like(tree: Tree, *leading: int) -> Tree:
