@@ -48,9 +48,19 @@ def start(env: gymnasium.Env[Any, Any], copies: int) -> AsyncVectorEnv:
     parent = os.getpid()
 
     def make() -> gymnasium.Env[Any, Any]:  # nested, so that it travels without importing JAX
-        if os.getpid() != parent:  # Ctrl-C reaches them all, but is for the parent to act on
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-        return gymnasium.make(spec)
+        if os.getpid() == parent:
+            return gymnasium.make(spec)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is for the parent to act on
+        made: Any = gymnasium.make(spec)
+        close = made.close
+
+        def close_quietly() -> None:
+            close()
+            if isinstance(sys.exception(), BrokenPipeError):  # the parent was killed
+                sys.exit(1)
+
+        made.close = close_quietly
+        return made
 
     with _without_main():  # and no fork, which is not safe once JAX has started its threads
         return _Workers([make] * copies, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)

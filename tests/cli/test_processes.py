@@ -191,6 +191,9 @@ class Troubled(CartPoleEnv):
         if self.steps == 100 and os.getpid() == int(open("first").read().split()[0]):
             if trouble == "death":
                 os._exit(9)
+            if trouble == "kill":
+                os.kill(multiprocessing.parent_process().pid, signal.SIGTERM)
+                return super().step(action)
             for _ in range(1 if trouble == "Ctrl-C" else 30):
                 os.kill(multiprocessing.parent_process().pid, signal.SIGINT)
                 time.sleep(1)
@@ -211,23 +214,24 @@ IN_TROUBLE = """
 import multiprocessing, os, deluca_lite as dl
 dl.run.subprocesses.pay_off = lambda env, copies, steps: steps > 0
 agent = dl.make_agent("ppo", dl.make_env("CartPole-v1"), num_envs=2, horizon=16, hidden=())
-for os.environ["TROUBLE"] in ("Ctrl-C", "hang", "death"):
+for os.environ["TROUBLE"] in ("Ctrl-C", "hang", "death", "kill"):
     open("first", "w").close()
     try:
         run = dl.train(agent, "gym:troubled:Troubled-v0", 1000)
         print(os.environ["TROUBLE"], run.interrupted, 0 < run.steps <= 200, flush=True)
     except RuntimeError as error:
-        print(error)
+        print(error, flush=True)
     assert not multiprocessing.active_children()
 """
 
 
-def test_envs_in_processes_meet_ctrl_c_a_hang_and_a_death(start, tmp_path):
+def test_envs_in_processes_meet_ctrl_c_a_hang_a_death_and_a_killed_parent(start, tmp_path):
     (tmp_path / "troubled.py").write_text(TROUBLED_ENV)
     (tmp_path / "script.py").write_text(IN_TROUBLE)
-    output = finish(start("script.py", XLA_FLAGS=os.environ["XLA_FLAGS"]))
+    output = finish(start("script.py", XLA_FLAGS=os.environ["XLA_FLAGS"]), -signal.SIGTERM)
     assert "Ctrl-C True True" in output
     assert output.count("closed after Ctrl-C") == 2
     assert "hang True True" in output
     assert "died with the status 9" in output
+    assert "closed after kill" in output
     assert "Traceback" not in output
