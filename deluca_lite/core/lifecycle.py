@@ -88,7 +88,13 @@ def _flag(flag: int, when: Any) -> Any:
 
 
 def first_memory(agent: Any, params: PyTree) -> PyTree:
-    return strongly_typed(agent.init_memory(params))
+    with tracing_hint(agent):
+        return strongly_typed(agent.init_memory(params))
+
+
+def draw_noise(agent: Any, key: jax.Array, shape: tuple[int, ...] = ()) -> PyTree:
+    with tracing_hint(agent):
+        return agent.noise(key, shape)
 
 
 def decide(
@@ -110,7 +116,8 @@ def decide(
 
 
 def adapt(agent: Any, params: PyTree, memory: PyTree, reward: jax.Array) -> PyTree:
-    adapted = agent.adapt(params, memory, reward)
+    with tracing_hint(agent):
+        adapted = agent.adapt(params, memory, reward)
     return cast_like(adapted, memory, f"The memory from {type(agent).__name__}.adapt")
 
 
@@ -136,7 +143,8 @@ def fresh_state(agent: Any, first_keys: jax.Array, params: PyTree) -> State:
     """A new agent's state, from the raw data of two keys. `params` are drawn unless given."""
     data, key = first_keys[0], keys.wrap(first_keys[1])
     params_key, learner_key = keys.split(key)
-    params = strongly_typed(agent.init(params_key) if params is None else params)
+    with tracing_hint(agent):
+        params = strongly_typed(agent.init(params_key) if params is None else params)
     memory = first_memory(agent, params)
     live = Live(data, jnp.zeros((), jnp.int32), memory, None)
     schedule = agent._schedule
@@ -147,13 +155,14 @@ def fresh_state(agent: Any, first_keys: jax.Array, params: PyTree) -> State:
         _refuse_keys(agent, memory, "memory")
     if isinstance(schedule, Steps | Episodes):
         obs = spaces.example(agent.observation_space)
-        noise = agent.noise(key, ())
+        noise = draw_noise(agent, key)
         decision = jax.eval_shape(lambda: decide(agent, params, memory, obs, noise, True))
         _refuse_keys(agent, decision.extras, "extras")
         pending = zeros_like(Pending(obs, decision.action, decision.log_prob, decision.extras))
         live = live._replace(pending=pending)
         step = _step(pending, pending.log_prob, obs, jnp.asarray(False), jnp.asarray(False))
-    learner = strongly_typed(agent.init_learner(params, learner_key))
+    with tracing_hint(agent):
+        learner = strongly_typed(agent.init_learner(params, learner_key))
     return State(params, learner, live, empty_buffer(schedule, step, memory))  # type: ignore[arg-type]
 
 
@@ -188,7 +197,7 @@ def call(
     data, key = keys.count_on(live.key)
     memory = select(_has(live.flags, IN_EPISODE), live.memory, first_memory(agent, params))
     action, memory, log_prob, extras = decide(
-        agent, params, memory, obs, agent.noise(key, ()), explore
+        agent, params, memory, obs, draw_noise(agent, key), explore
     )
     fault = _flag(BAD_ACTION, jnp.isnan(log_prob) | ~all_finite(action))
     fault |= _flag(BAD_OBS, ~all_finite(obs))

@@ -84,7 +84,8 @@ def _draw_starts(env: Any, key: jax.Array, shape: tuple[int, ...]) -> PyTree:
 
 def _draw_noise(agent: Any, key: jax.Array, shape: tuple[int, ...]) -> tuple[PyTree, PyTree]:
     agent_key, env_key = keys.split(key)
-    return scalars.split_keys((agent.noise(agent_key, shape), jax.random.split(env_key, shape)))
+    noise = lifecycle.draw_noise(agent, agent_key, shape)
+    return scalars.split_keys((noise, jax.random.split(env_key, shape)))
 
 
 def _workers_at(agent: Any, params: PyTree, starts: PyTree, count: int) -> Workers:

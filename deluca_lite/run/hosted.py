@@ -37,7 +37,7 @@ def _act(
     own_params: bool,
 ) -> Any:
     data, key = keys.advance(data)
-    noise = agent.noise(key, (len(jax.tree.leaves(obs)[0]),))
+    noise = lifecycle.draw_noise(agent, key, (len(jax.tree.leaves(obs)[0]),))
     decide = functools.partial(lifecycle.decide, agent, explore=explore)
     return jax.vmap(decide, (0 if own_params else None, 0, 0, 0))(params, memory, obs, noise), data
 

@@ -105,7 +105,8 @@ def _misfit(agent: Any, observation_space: Any, action_space: Any, env: str) -> 
 
 def _action_shapes(agent: Any, observation_space: Any) -> Any:
     def action(params: Any, obs: Any) -> Any:
-        memory, noise = lifecycle.first_memory(agent, params), agent.noise(keys.stream(0, ""), ())
+        memory = lifecycle.first_memory(agent, params)
+        noise = lifecycle.draw_noise(agent, keys.stream(0, ""))
         return lifecycle.decide(agent, params, memory, obs, noise, False).action
 
     return jax.eval_shape(action, agent._params(), spaces.example(observation_space))

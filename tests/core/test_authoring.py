@@ -41,6 +41,7 @@ def variant(base, **members):
         (Still, variant(Line, dynamics=lambda s, x, u: x), r"expected \(self, state, action, key"),
         (Still, variant(Line, max_episode_steps=3), r"Define Mine\.max_steps"),
         (Still, variant(Line, reward=lambda s, x, u, y: 1 if x[0] else 0), r"jnp\.where"),
+        (variant(Still, adapt=lambda s, p, m, reward: m if reward else m), Line, r"jnp\.where"),
         (variant(Still, learn=lambda *_: None), Line, r"Define Mine\.schedule"),
         (
             variant(Still, act=lambda s, p, m, obs, *_: Decision(-1 - (obs[0] > 0))),
@@ -93,5 +94,12 @@ def test_a_sampler_that_refuses_philox_keys_comes_with_a_fix_that_works():
 
     with pytest.raises(NotImplementedError, match="wrap_key_data"):
         variant(Line, init=lambda self, key: arrivals(key))()
+    with pytest.raises(NotImplementedError, match="wrap_key_data"):
+        variant(Still, init=lambda self, key: arrivals(key))()
+    noisy = variant(Still, noise=lambda self, key, shape: jax.random.poisson(key, 3.0, shape))
+    with pytest.raises(NotImplementedError, match="wrap_key_data"):
+        noisy()(np.zeros(1))
+    with pytest.raises(NotImplementedError, match="wrap_key_data"):
+        dl.evaluate(noisy.from_env(Line()), Line(), explore=True)
     counts = dl.rollout(Still(), variant(Line, dynamics=fixed)(), 100, 40).next_obs
     np.testing.assert_allclose([counts.mean(), counts.var()], 3.0, rtol=0.1)
