@@ -7,6 +7,7 @@ import importlib.resources
 import sys
 import tomllib
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, overload
@@ -76,12 +77,8 @@ def build_agent(name: str, described: Described, settings: dict[str, Any]) -> An
     """`make_agent` without the preset. `settings` holds the seed."""
     cls, seed = _agent_class(name), settings["seed"]
     settings = {**(AGENTS[name].settings if name in AGENTS else {}), **settings}
-    if issubclass(cls, agents.ZeroOrder):
-        settings["agent"] = _controller(settings.get("agent", {}), described, seed)
-    if issubclass(cls, agents.Pair) and isinstance(described, envs.Game):
-        for seat, key in enumerate(SEATS):
-            where = described.seat(seat), seat_seed(seed, seat)
-            settings[key] = _controller(settings.get(key, {}), *where, default="deep")
+    for key, make in inner_agent_makers(cls, described, seed).items():
+        settings[key] = make(settings.get(key, {}))
     try:
         if "action_space" not in settings:
             cls.check_env(described)
@@ -90,7 +87,19 @@ def build_agent(name: str, described: Described, settings: dict[str, Any]) -> An
         raise mismatch(str(error), described) from None
 
 
-def _controller(given: Any, env: Described, seed: int, default: str = "linear") -> Any:
+def inner_agent_makers(cls: type, env: Described, seed: int) -> dict[str, Callable[[Any], Any]]:
+    """For each setting of `cls` that holds an agent, what makes one from a name or a dict."""
+    if issubclass(cls, agents.ZeroOrder):
+        return {"agent": functools.partial(_controller, env, seed, "linear")}
+    if issubclass(cls, agents.Pair) and isinstance(env, envs.Game):
+        return {
+            key: functools.partial(_controller, env.seat(seat), seat_seed(seed, seat), "deep")
+            for seat, key in enumerate(SEATS)
+        }
+    return {}
+
+
+def _controller(env: Described, seed: int, default: str, given: Any) -> Any:
     if isinstance(given, str):
         return make_agent(given, env, seed)
     if isinstance(given, dict):

@@ -81,11 +81,13 @@ def _contenders(agent: Any, env: Any, grid: Any) -> tuple[dict[str, tuple[Agent,
     if not isinstance(base, Agent):
         raise TypeError(f"Got the agent {agent!r}; expected an Agent, or a name such as 'deep'.")
     owners = {key: _owner(key, base, description) for key in grid}
+    makers = registry.inner_agent_makers(type(base), description, base.seed)
     contenders = {}
     for label, point in zip(point_labels(grid), _points(grid), strict=True):
         changes: dict[str, dict[str, Any]] = {"agent": {}, "env": {}}
         for key, (owner, name) in owners.items():
-            changes[owner][name] = point[key]
+            is_inner = owner == "agent" and name in makers
+            changes[owner][name] = makers[name](point[key]) if is_inner else point[key]
         if "max_steps" in changes["env"] and "max_episode_length" in base._settings and base.learns:
             changes["agent"].setdefault("max_episode_length", changes["env"]["max_steps"])
         contenders[label] = (

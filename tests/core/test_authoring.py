@@ -41,7 +41,7 @@ def variant(base, **members):
         (Still, variant(Line, dynamics=lambda s, x, u: x), r"expected \(self, state, action, key"),
         (Still, variant(Line, max_episode_steps=3), r"Define Mine\.max_steps"),
         (Still, variant(Line, reward=lambda s, x, u, y: 1 if x[0] else 0), r"jnp\.where"),
-        (variant(Still, adapt=lambda s, p, m, reward: m if reward else m), Line, r"jnp\.where"),
+        (variant(Still, adapt=lambda s, p, m, reward: m if reward else 0), Line, r"jnp\.where"),
         (variant(Still, learn=lambda *_: None), Line, r"Define Mine\.schedule"),
         (
             variant(Still, act=lambda s, p, m, obs, *_: Decision(-1 - (obs[0] > 0))),

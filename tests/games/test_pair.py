@@ -135,6 +135,13 @@ def test_compare_scores_each_player_of_each_pair(tmp_path):
         dl.compare(pairs, GAME, **options)
 
 
+def test_a_sweep_takes_players_by_name():
+    pair = dl.make_agent("pair", GAME, first="tit_for_tat", second="tit_for_tat")
+    grid = {"first": ["tit_for_tat", {"name": "predestined", "actions": [1] * 10}]}
+    result = dl.sweep(pair, GAME, grid, steps=1, seeds=1, episodes=1)
+    assert result.score_grid.ravel().tolist() == [10 * -2, -3 + 9 * -4]
+
+
 def test_two_of_a_kind_do_not_start_as_twins():
     pair = dl.make_agent("pair", GAME)
     assert differ(pair.first.W, pair.second.W)
