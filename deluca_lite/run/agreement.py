@@ -13,6 +13,30 @@ from deluca_lite.run.jobs import Job
 from deluca_lite.run.resume import PARAMS, PARAMS_MARGIN, identity
 
 
+def check_same_jax(process_id: int, wait_seconds: int) -> None:
+    """Raise in every process, if they differ. Such processes can hang in their first exchange.
+
+    So this goes through the coordinator's store, which JAX does not make public.
+    """
+    folder = "deluca_lite/jax/"
+    try:
+        from jax._src import distributed
+
+        store: Any = distributed.global_state.client
+        store.key_value_set(f"{folder}{process_id}", jax.__version__)
+        store.wait_at_barrier(folder, 1000 * wait_seconds)
+        listed = store.key_value_dir_get(folder)
+    except (AttributeError, ImportError, TypeError):
+        return  # `check_same_work` still compares them
+    versions = {int(key.removeprefix(folder)): version for key, version in listed}
+    if differing := [number for number in versions if versions[number] != versions[0]]:
+        other = min(differing)
+        raise ValueError(
+            f"Process {other} has JAX {versions[other]}, but process 0 has {versions[0]}. Install "
+            "the same version for every process."
+        )
+
+
 def check_same_work(jobs: Sequence[Job], steps: int, episodes: int) -> None:
     """Raise in every process, if any differs from process 0."""
     if jax.process_count() == 1:

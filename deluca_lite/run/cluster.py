@@ -1,13 +1,18 @@
 """Joining the processes that run one comparison, on JAX's distributed runtime."""
 
 import atexit
+import contextlib
 import os
+import sys
+import threading
+from collections.abc import Iterator
 
 import jax
 
-from deluca_lite.run import addresses, exchange
+from deluca_lite.run import addresses, agreement, exchange, interrupts
 
 _SILENCE_SECONDS = 30
+_QUIET_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 10, 300
 
 
 def join_cluster(
@@ -43,18 +48,36 @@ def join_cluster(
     # That service takes SIGTERM for itself, so that neither kill nor scancel would stop a process.
     if "JAX_ENABLE_PREEMPTION_SERVICE" not in os.environ:
         jax.config.update("jax_enable_preemption_service", False)
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process_id,
-        cluster_detection_method="slurm" if coordinator is None else "deactivate",
-        coordinator_bind_address=coordinator,
-        heartbeat_timeout_seconds=_SILENCE_SECONDS,
-    )
+    with interrupts.ctrl_c_kills(), _explaining_a_wait(coordinator, processes, process_id):
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="slurm" if coordinator is None else "deactivate",
+            initialization_timeout=_LONGEST_WAIT_SECONDS,
+            coordinator_bind_address=coordinator,
+            heartbeat_timeout_seconds=_SILENCE_SECONDS,
+        )
+        agreement.check_same_jax(process_id, _LONGEST_WAIT_SECONDS)
     if own_address:
         addresses.listen_at(own_address)
     if processes > 1:
         atexit.register(exchange.leave)
+
+
+@contextlib.contextmanager
+def _explaining_a_wait(coordinator: str | None, processes: int, process_id: int) -> Iterator[None]:
+    place = repr(coordinator) if coordinator else "the first node"
+    message = (
+        f"Process {process_id} of {processes} is waiting for the others at {place}, for up to "
+        f"{_LONGEST_WAIT_SECONDS} s. Each needs the same coordinator and a number of its own."
+    )
+    later = threading.Timer(_QUIET_WAIT_SECONDS, print, [message], {"file": sys.stderr})
+    later.start()
+    try:
+        yield
+    finally:
+        later.cancel()
 
 
 def is_slurm_step() -> bool:

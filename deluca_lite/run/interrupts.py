@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -22,8 +22,7 @@ def holding_ctrl_c() -> Iterator[None]:
 
     Half a conversation with another process would leave both stuck.
     """
-    usual = signal.getsignal(signal.SIGINT)
-    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+    if (usual := _own_handler()) is None:
         yield
         return
     is_held = False
@@ -41,6 +40,26 @@ def holding_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, usual)
         if is_held:
             usual(signal.SIGINT, None)
+
+
+@contextlib.contextmanager
+def ctrl_c_kills() -> Iterator[None]:
+    """For a long wait in native code, during which Python would not run its own handler."""
+    if (usual := _own_handler()) is None:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+def _own_handler() -> Callable[[int, Any], Any] | None:
+    """Python's handler of Ctrl-C, if it has one and this thread may replace it."""
+    usual = signal.getsignal(signal.SIGINT)
+    is_main = threading.current_thread() is threading.main_thread()
+    return usual if callable(usual) and is_main else None
 
 
 def repeat_lost_ctrl_c() -> None:

@@ -112,6 +112,27 @@ def test_processes_refuse_other_work_and_stay_in_step(start, tmp_path):
     assert "KeyboardInterrupt" in other
 
 
+def test_processes_refuse_another_version_of_jax(start, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import sys, jax, deluca_lite as dl; jax.__version__ = '9.' + sys.argv[1]\n"
+        f"dl.join_cluster({free_address()!r}, 2, int(sys.argv[1]))"
+    )
+    for process in [start(f"script.py {i}", **ON_CPU) for i in (0, 1)]:
+        assert "Process 1 has JAX 9.1, but process 0 has 9.0" in finish(process, status=1)
+
+
+def test_a_process_says_what_it_waits_for_and_ctrl_c_ends_the_wait(start, tmp_path):
+    address = free_address()
+    (tmp_path / "script.py").write_text(
+        "import deluca_lite as dl; dl.run.cluster._QUIET_WAIT_SECONDS = 0.5\n"
+        f"dl.join_cluster({address!r}, 2, 0)"
+    )
+    process = start("script.py", **ON_CPU)
+    assert any(f"waiting for the others at {address!r}" in line for line in process.stdout)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(timeout=60) == -signal.SIGINT
+
+
 def test_sigterm_stops_a_process_that_has_joined(start, tmp_path):
     (tmp_path / "script.py").write_text(
         f"import signal, deluca_lite as dl; dl.join_cluster({free_address()!r}, 1, 0)\n"
