@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from deluca_lite.core import keys, spaces
+from deluca_lite.core import keys, lifecycle, spaces
 from deluca_lite.core.tracing import PyTree, float_dtype
 
 
@@ -27,7 +27,7 @@ def log_prob(agent: Any, obs: Any, action: Any) -> jax.Array:
 
 
 def deterministic_probs(agent: Any, params: PyTree, obs: PyTree) -> jax.Array:
-    noise = agent.noise(keys.stream(0, "unused"), ())
+    noise = lifecycle.draw_noise(agent, keys.stream(0, "unused"))
     decision = agent.act(params, None, obs, noise, True)
     if decision.log_prob is not None:
         raise NotImplementedError(

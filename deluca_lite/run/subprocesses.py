@@ -50,7 +50,7 @@ def start(env: gymnasium.Env[Any, Any], copies: int) -> AsyncVectorEnv:
     def make() -> gymnasium.Env[Any, Any]:  # nested, so that it travels without importing JAX
         if os.getpid() == parent:
             return gymnasium.make(spec)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is for the parent to act on
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the parent acts on it
         made: Any = gymnasium.make(spec)
         close = made.close
 
