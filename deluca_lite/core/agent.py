@@ -14,6 +14,7 @@ from gymnasium import Space
 
 from deluca_lite.core import authoring, checkpoint, keys, lifecycle, memory, policy, spaces
 from deluca_lite.core.compiling import compile_ahead
+from deluca_lite.core.evicting import make_room_to_compile
 from deluca_lite.core.faults import Watch, fault_error
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
@@ -261,6 +262,7 @@ class Agent(Module):
             )
         vars(self).update(_schedule=schedule, _state=None)
         self._seal()
+        make_room_to_compile()
         arguments = (self._pure(), keys.begin_first_keys(), self._gains())
         shapes = lifecycle.fresh_state.eval_shape(*arguments)
         memory.require(2 * memory.size_of(shapes), f"This {type(self).__name__}", memory.SMALLER)

@@ -5,49 +5,17 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator
 from inspect import Parameter
 from typing import Any, ClassVar, Self, dataclass_transform
 
-import gymnasium
 import jax
 import numpy as np
 
 from deluca_lite.core.errors import unknown
+from deluca_lite.core.layout import Layout, unshared
 from deluca_lite.core.settings import Rule, rule_for
-from deluca_lite.core.space_json import space_to_json
 from deluca_lite.core.tracing import current_trace, is_concrete
-
-
-class _Layout:
-    """A module's static part: the names of its leaves, and the values that compile in."""
-
-    def __init__(self, traced: tuple[str, ...], static: dict[str, Any]) -> None:
-        self.traced, self.static = traced, static
-        self._identity = (traced, fingerprint(static))
-        self._hash = hash(self._identity)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, _Layout) and self._identity == other._identity)
-
-    def __repr__(self) -> str:
-        return repr(self.static)
-
-
-def fingerprint(value: Any) -> Hashable:
-    """A hashable stand-in for a static value. Spaces have no hash, and compare approximately."""
-    if isinstance(value, gymnasium.Space):
-        return repr(space_to_json(value))
-    if isinstance(value, Mapping):
-        return frozenset((key, fingerprint(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return tuple(fingerprint(item) for item in value)
-    if not isinstance(value, Hashable):
-        raise TypeError(f"Cannot keep {value!r}: expected numbers, arrays or a hashable value.")
-    return value
 
 
 def _holds_numbers(value: Any) -> bool:
@@ -80,7 +48,7 @@ class _Constructor(type):
     """Builds a module from its settings, whether or not its class has an `__init__`."""
 
     def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        self = cls._assemble({}, None)
+        self, (args, kwargs) = cls._assemble({}, None), unshared((args, kwargs))
         own = cls._init_parameters
         takes_any = own is not None and any(p.kind is p.VAR_KEYWORD for p in own.values())
         for name in kwargs:
@@ -192,7 +160,7 @@ class Module(metaclass=_Constructor):
             public = [known for known in values if not known.startswith("_")]
             raise AttributeError(unknown(f"{type(self).__name__} attribute", name, public))
         # The change is tried on a copy, so that a refused one leaves no trace.
-        changed = self._assemble(values | {name: value}, None)
+        changed = self._assemble(values | {name: unshared(value)}, None)
         if self._prepare_change(name, value) and is_concrete(changed._values()):
             changed.setup()
         changed._seal()
@@ -219,7 +187,7 @@ class Module(metaclass=_Constructor):
     #   _owner   the trace that made the object, and alone may change it
     #   _shared  whether anything else may hold its arrays, which rules out writing in place
     if typing.TYPE_CHECKING:
-        _layout: ClassVar[_Layout]
+        _layout: ClassVar[Layout]
         _owner: ClassVar[Any]
         _shared: ClassVar[bool]
 
@@ -243,7 +211,7 @@ class Module(metaclass=_Constructor):
                 traced.append(name)
             else:
                 static[name] = value
-        vars(self)["_layout"] = _Layout(tuple(traced), static)
+        vars(self)["_layout"] = Layout(tuple(traced), static)
 
     def _with(self, **leaves: Any) -> Self:
         """A copy with some traced attributes swapped, unchecked."""
@@ -261,24 +229,25 @@ class Module(metaclass=_Constructor):
         )
 
     @classmethod
-    def _assemble(cls, values: dict[str, Any], layout: _Layout | None) -> Self:
+    def _assemble(cls, values: dict[str, Any], layout: Layout | None) -> Self:
         self = object.__new__(cls)
         vars(self).update(values, _layout=layout, _owner=current_trace(), _shared=True)
         return self
 
-    def _flatten(self) -> tuple[list[Any], _Layout]:
+    def _flatten(self) -> tuple[list[Any], Layout]:
         values = vars(self)
         values["_shared"] = True
         layout = values["_layout"]
+        layout.check_unchanged(self)
         return [values[name] for name in layout.traced], layout
 
-    def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], _Layout]:
+    def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Layout]:
         children, layout = self._flatten()
         keys = map(jax.tree_util.GetAttrKey, layout.traced)
         return list(zip(keys, children, strict=True)), layout
 
     @classmethod
-    def _unflatten(cls, layout: _Layout, children: Any) -> Self:
+    def _unflatten(cls, layout: Layout, children: Any) -> Self:
         return cls._assemble(
-            layout.static | dict(zip(layout.traced, children, strict=True)), layout
+            layout.static() | dict(zip(layout.traced, children, strict=True)), layout
         )

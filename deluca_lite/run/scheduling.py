@@ -12,6 +12,7 @@ from deluca_lite import report
 from deluca_lite.core import keys, memory
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
+from deluca_lite.core.evicting import make_room_to_compile
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.settings import whole_number
 from deluca_lite.run import exchange, lanes
@@ -122,6 +123,7 @@ def _batches(jobs: list[Job]) -> Iterator[tuple[list[Job], int | None]]:
 def _run_batch(
     jobs: list[Job], width: int | None, steps: int, episodes: int, show: Show
 ) -> Iterator[tuple[Job, Agent, Result]]:
+    make_room_to_compile()
     with stopwatch() as times:
         if width is None:
             finished = [run_hosted(job, steps, episodes, show) for job in jobs]

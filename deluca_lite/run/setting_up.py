@@ -15,7 +15,8 @@ from deluca_lite import registry
 from deluca_lite.core import keys, lifecycle, spaces
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
-from deluca_lite.core.module import fingerprint
+from deluca_lite.core.evicting import make_room_to_compile
+from deluca_lite.core.layout import fingerprint
 from deluca_lite.core.tracing import is_concrete, is_float, same_structure
 from deluca_lite.envs.description import Described, env_name
 from deluca_lite.run import subprocesses
@@ -32,6 +33,7 @@ def open_env(env: Any, copies: int, steps: int = 0) -> Iterator[Env | Pool]:
     """
     if isinstance(env, Agent):
         raise TypeError(f"Got {env!r} as the env. The agent comes first, as in train(agent, env).")
+    make_room_to_compile()  # every driver comes by here
     if isinstance(env, str):
         env = functools.partial(registry.make_env, env)
     with contextlib.ExitStack() as made:

@@ -1,3 +1,5 @@
+from typing import Any
+
 import jax
 import numpy as np
 import pytest
@@ -53,3 +55,36 @@ def test_a_bad_value_is_refused_and_changes_nothing(name, value, message):
 
 def test_repr_shows_what_differs_from_the_defaults():
     assert repr(Spring(coils=4)) == "Spring(coils=4)"
+
+
+class Board(Module):
+    cells: Any
+
+
+first_cell = jax.jit(lambda board: jax.tree.leaves(list(board.cells.values()))[0])
+
+
+@pytest.mark.parametrize("make", [list, np.array, lambda row: [float(x) for x in row]])
+def test_a_change_to_what_was_passed_in_reaches_no_module(make):
+    row, boards = make([0]), []
+    for value in (1, 2):
+        row[0] = value
+        boards += [Board({"rows": (row,)}), Board({"rows": ()})]
+        boards[-1].cells = {"rows": (row,)}
+    row[0] = 3
+    boards.append(Board({"rows": (make([1]),)}))
+    assert [first_cell(board).item() for board in boards] == [1, 1, 2, 2, 1]
+
+
+def test_an_edit_in_place_is_refused_and_reaches_no_other_module():
+    board = Board({"row": [7]})
+    for edited in (jax.tree.map(lambda leaf: leaf, board), board):
+        edited.cells["row"][0] = 9
+        with pytest.raises(ValueError, match=r"cells was changed in place to \{'row': \[9\]\}"):
+            first_cell(edited)
+    assert first_cell(Board({"row": [7]})) == 7
+    assert first_cell(board.replace()) == 9
+
+
+def test_dicts_in_another_order_do_not_share_a_compilation():
+    assert [first_cell(Board(cells)) for cells in ({"a": 1, "b": 2}, {"b": 2, "a": 1})] == [1, 2]
