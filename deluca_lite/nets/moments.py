@@ -12,7 +12,10 @@ _VARIANCE_FLOOR = 1e-8
 
 
 class Moments(NamedTuple):
-    """The mean and population variance of each feature, and the total weight seen."""
+    """The mean and population variance of each feature, and the total weight seen.
+
+    In float32, a batch with less than 2⁻²⁴ of that weight no longer moves them.
+    """
 
     mean: Array
     variance: Array

@@ -37,6 +37,9 @@ _BLOCK = 25
 _FEW_ENVS = 8
 """Below this, a start state for every step is cheaper than a branch in the loop."""
 
+_LONGEST_PLAIN_SUM = 10_000
+"""Steps over which a float32 sum of equal rewards may drift by about one part in 10,000."""
+
 
 class Workers(NamedTuple):
     """Where each env of a batch stands in its episode."""
@@ -45,6 +48,8 @@ class Workers(NamedTuple):
     time: jax.Array
     memory: PyTree
     earned: jax.Array
+    excess: jax.Array | None
+    """What rounding has added to `earned`, where episodes are long enough for it to matter."""
 
 
 class _Spares(NamedTuple):
@@ -88,14 +93,16 @@ def _draw_noise(agent: Any, key: jax.Array, shape: tuple[int, ...]) -> tuple[PyT
     return scalars.split_keys((noise, jax.random.split(env_key, shape)))
 
 
-def _workers_at(agent: Any, params: PyTree, starts: PyTree, count: int) -> Workers:
+def _workers_at(agent: Any, params: PyTree, env: Any, starts: PyTree, count: int) -> Workers:
     memory = scalars.split(lifecycle.first_memory(agent, params))
     memory = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), memory)
-    return Workers(starts, jnp.zeros(count, jnp.int32), memory, jnp.zeros(count, float_dtype()))
+    time, earned = jnp.zeros(count, jnp.int32), jnp.zeros(count, float_dtype())
+    excess = earned if env.max_steps > _LONGEST_PLAIN_SUM else None
+    return Workers(starts, time, memory, earned, excess)
 
 
 def start_workers(agent: Any, params: PyTree, env: Any, key: jax.Array, count: int) -> Workers:
-    return _workers_at(agent, params, _draw_starts(env, key, (count,)), count)
+    return _workers_at(agent, params, env, _draw_starts(env, key, (count,)), count)
 
 
 def _step_all(
@@ -116,11 +123,20 @@ def _step_all(
         after, next_obs, reward, *flags = envs.advance(env, state, worker.time, action, env_key)
         memory = scalars.split(lifecycle.adapt(agent, params, memory, reward))
         row = Batch(obs, action, reward, next_obs, flags[0], flags[1], log_prob, extras)
-        moved = Workers(scalars.split(after), worker.time + 1, memory, worker.earned + reward)
+        moved = Workers(scalars.split(after), worker.time + 1, memory, *_paid(worker, reward))
         return moved, row, is_sound(scalars.split(row))
 
     step_each = jax.vmap(step) if workers.time.ndim else step
     return draws.vectorised(lambda noise: step_each(workers, *noise), scalars.join_keys(noise))
+
+
+def _paid(worker: Workers, reward: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+    """The new `earned` and `excess`, by Kahan's summation."""
+    if worker.excess is None:
+        return worker.earned + reward, None
+    due = reward - worker.excess
+    earned = worker.earned + due
+    return earned, (earned - worker.earned) - due
 
 
 def run_steps(
@@ -166,7 +182,7 @@ def plan_steps(
         if spares is not None:
             spares = _take_spares(env, spares, row.done)
             starts = spares.starts
-        workers = select(row.done, _workers_at(agent, params, starts, len(row.done)), workers)
+        workers = select(row.done, _workers_at(agent, params, env, starts, len(row.done)), workers)
         return (workers, spares), (row, tally)
 
     return step, (workers, spares), draw

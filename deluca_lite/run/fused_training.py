@@ -1,5 +1,6 @@
 """Training on our envs, a compiled chunk at a time, for one run or a vmapped batch of runs."""
 
+import math
 import time
 from typing import Any
 
@@ -24,7 +25,7 @@ from deluca_lite.core.tracing import (
 )
 from deluca_lite.core.trajectory import Outcomes
 from deluca_lite.run import devices, fused
-from deluca_lite.run.pacing import Budget, Pace
+from deluca_lite.run.pacing import MOST_STEPS, Budget, Pace
 from deluca_lite.run.progress import CHUNK_STEPS, Chunk, schedule_of
 from deluca_lite.run.rounds import NEVER, Carry, Endings, Round, collect, round_shape
 
@@ -68,7 +69,8 @@ def run_chunk(
     """
     schedule = schedule_of(agent)
     slots = schedule.size if isinstance(schedule, Steps) else schedule.count
-    rounds = min(max(CHUNK_STEPS // slots, 1), 256)
+    countable = MOST_STEPS // math.prod(round_shape(schedule, env))
+    rounds = max(min(CHUNK_STEPS // slots, 256, countable), 1)
 
     def is_active(used: jax.Array, failed_at: jax.Array) -> jax.Array:
         return (used < budget.left) & (failed_at == NEVER)

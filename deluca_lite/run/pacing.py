@@ -12,7 +12,8 @@ _LONGEST_CHUNK = 2**18
 """Steps between two reports, where few episodes need logging, as in a search."""
 _PACED_SECONDS = 0.1
 """What a chunk of a search may take instead, if no callback depends on where it ends."""
-_MOST_STEPS = 2**30
+MOST_STEPS = 2**31 - 2
+"""In a chunk, which counts in int32 and keeps the last value to mean "never"."""
 
 
 class Budget(NamedTuple):
@@ -28,7 +29,7 @@ def budget(spent: int, steps: int, pause_after: int = 0) -> Budget:
     """For the next chunk, which pauses after a tenth of the run, or `pause_after` if later."""
     pause_after = max(min(steps // 10, _LONGEST_CHUNK), pause_after, 1)
     number = float_dtype().type
-    left = np.int32(min(steps - spent, _MOST_STEPS))
+    left = np.int32(min(steps - spent, MOST_STEPS))
     return Budget(left, np.int32(pause_after), number(spent / steps), number(1 / steps))
 
 
@@ -46,4 +47,4 @@ class Pace:
     def record(self, steps: int, seconds: float) -> None:
         """Note how long a chunk of so many `steps` took."""
         if self._is_timed:
-            self._pause_after = int(min(steps / seconds * _PACED_SECONDS, _MOST_STEPS))
+            self._pause_after = int(min(steps / seconds * _PACED_SECONDS, MOST_STEPS))

@@ -21,6 +21,7 @@ from deluca_lite.core.settings import whole_number
 from deluca_lite.envs.description import Described, env_name
 from deluca_lite.run.fused_training import FusedTrainer
 from deluca_lite.run.hosted_training import HostedTrainer
+from deluca_lite.run.pacing import MOST_STEPS
 from deluca_lite.run.progress import (
     NO_STEPS,
     Chunk,
@@ -191,6 +192,14 @@ def check_episode_length(agent: Agent, env: Described) -> None:
             f"{env_name(env)}'s episodes last up to {env.max_steps} steps, but "
             f"{type(agent).__name__}'s buffer holds {schedule.max_length}. Build the agent with "
             f"max_episode_length={env.max_steps}, as make_agent does."
+        )
+    if not (isinstance(env, Env) and isinstance(schedule, Episodes | Trials)):
+        return
+    if (most := schedule.count * env.max_steps) > MOST_STEPS:
+        raise ValueError(
+            f"{type(agent).__name__} learns from {schedule.count:,} episodes at a time, which on "
+            f"{env_name(env)} may take {most:,} steps; expected at most {MOST_STEPS:,}. Take fewer "
+            "episodes or candidates, or lower the env's max_steps."
         )
 
 

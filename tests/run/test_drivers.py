@@ -1,4 +1,5 @@
 import contextlib
+import sys
 
 import gymnasium
 import jax
@@ -97,6 +98,30 @@ def test_nothing_is_learned_from_beyond_the_budget():
     agent = Deep(1, [0, 1], max_episode_length=3)
     assert not differ(agent.W, dl.train(agent, Counter(), steps=2).agent.W)
     assert differ(agent.W, dl.train(agent, Counter(), steps=3).agent.W)
+
+
+def test_generations_are_learned_from_at_any_total_and_refused_if_too_long_to_count(monkeypatch):
+    for module in (pacing, fused_training, sys.modules["deluca_lite.run.train"]):
+        monkeypatch.setattr(module, "MOST_STEPS", 50)
+
+    class Fresh(Counter):
+        """Compiles under the lower limit, and leaves no such program for other tests."""
+
+    search = dl.agents.ZeroOrder(Deep(1, [0, 1]), population=6)
+    run = dl.train(search, Fresh(), steps=1800)
+    assert run.ended_at[5::6].tolist() == list(range(18, 1801, 18))
+    with pytest.raises(ValueError, match="may take 54 steps; expected at most 50"):
+        dl.train(search, Fresh(max_steps=9), steps=1800)
+
+
+def test_a_long_episodes_return_does_not_drift():
+    class Dripping(Counter):
+        def reward(self, state, action, next_state):
+            return 0.1
+
+    agent, env = Zero([0, 1]), Dripping(max_steps=200_000)
+    assert dl.evaluate(agent, env, episodes=1).mean == pytest.approx(20_000, rel=1e-6)
+    assert dl.train(agent, env, 400_000).returns.tolist() == pytest.approx([20_000] * 2, rel=1e-6)
 
 
 def test_the_last_observation_of_a_pendulum_survives_the_reset():
