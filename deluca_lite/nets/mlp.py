@@ -17,6 +17,7 @@ from jax import Array
 from deluca_lite.core import keys, small
 from deluca_lite.core.compiling import drawn_once
 from deluca_lite.nets._checks import one
+from deluca_lite.nets.tanh import tanh
 
 Layers = list[dict[str, Array]]
 
@@ -27,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": jax.nn.gelu,
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
-    "tanh": jnp.tanh,
+    "tanh": tanh,
 }
 
 
