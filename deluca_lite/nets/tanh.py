@@ -33,7 +33,7 @@ def _with_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 
 
 def _at_most(x: Array, limit: Array | float) -> Array:
-    """One instruction, where `jnp.minimum` takes three to find NaN in either argument."""
+    """With `jnp.minimum` and a clamp in its place, the tanh takes about half as long again."""
     return jax.lax.select(x > limit, jnp.broadcast_to(jnp.float32(limit), x.shape), x)
 
 
