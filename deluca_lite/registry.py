@@ -4,12 +4,9 @@ import copy
 import dataclasses
 import functools
 import importlib.resources
-import sys
 import tomllib
-import zlib
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar, overload
 
 import gymnasium
@@ -23,13 +20,12 @@ from deluca_lite.core.env import Env
 from deluca_lite.core.errors import MismatchError, unknown
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
+from deluca_lite.core.own_code import class_from_file, import_also_from, is_path
 from deluca_lite.envs.description import Described, describe_env, env_name
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent)
 
 GYMNASIUM_PREFIX = "gym:"
-FILE_MODULES = "_deluca_lite_file_"
-"""How the name of a module that was loaded by its path begins."""
 
 
 def make_env(name: str, /, **constants: Any) -> Any:
@@ -42,6 +38,8 @@ def make_env(name: str, /, **constants: Any) -> Any:
     _check_name(name, "env", "CartPole-v1")
     if name.startswith(GYMNASIUM_PREFIX):
         env_id = name.removeprefix(GYMNASIUM_PREFIX)
+        if ":" in env_id:  # Gymnasium imports the module before the colon
+            import_also_from(Path.cwd())
         try:
             return gymnasium.make(env_id, **constants)
         except gymnasium.error.Error as error:
@@ -58,6 +56,21 @@ def make_env(name: str, /, **constants: Any) -> Any:
     raise ValueError(unknown("env", name, ENVS) + hint)
 
 
+def env_factory(name: str, constants: dict[str, Any]) -> Callable[[], Any]:
+    """`make_env` for later. A file is read now, so that an edit does not reach a run under way."""
+    if is_path(name):
+        return functools.partial(class_from_file(name, Env, gymnasium.Env), **constants)
+    return functools.partial(make_env, name, **constants)
+
+
+def constant_names(name: str) -> list[str]:
+    """Without making a user's env, which may need arguments. Gymnasium's envs declare none."""
+    if name.startswith(GYMNASIUM_PREFIX):
+        return []
+    found = class_from_file(name, Env, gymnasium.Env) if is_path(name) else make_env(name)
+    return list(getattr(found, "_settings", ()))
+
+
 def make_agent(name: str, env: Any, seed: int = 0, **settings: Any) -> Any:
     """An agent sized for `env`, with the preset for the pair if there is one.
 
@@ -69,7 +82,9 @@ def make_agent(name: str, env: Any, seed: int = 0, **settings: Any) -> Any:
             "pair", `first` and `second` are given in the same ways, and default to "deep".
     """
     _agent_class(name)
-    described = describe_env(make_env(env) if isinstance(env, str) else env)
+    described = describe_env(made := make_env(env) if isinstance(env, str) else env)
+    if made is not env and isinstance(made, gymnasium.Env):
+        made.close()
     return build_agent(name, described, with_preset(name, described.id, settings) | {"seed": seed})
 
 
@@ -185,10 +200,6 @@ def is_gymnasiums_own(env_id: Any) -> bool:
     return spec is not None and str(spec.entry_point).startswith("gymnasium.")
 
 
-def is_path(name: str) -> bool:
-    return ".py:" in name or name.endswith(".py")
-
-
 def _check_name(name: Any, kind: str, example: str) -> None:
     if not isinstance(name, str):
         raise TypeError(f"Got {name!r}; expected the name of an {kind}, such as {example!r}.")
@@ -198,34 +209,6 @@ def _check_name(name: Any, kind: str, example: str) -> None:
 def _presets(name: str) -> dict[str, dict[str, Any]]:
     file = importlib.resources.files("deluca_lite") / "presets" / f"{name}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
-
-
-def class_from_file(name: str, *bases: type) -> Any:
-    file, _, class_name = name.rpartition(":") if ".py:" in name else (name, "", "")
-    path = Path(file).expanduser().resolve()
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {file} (looked for {path}).")
-    module = _import_file(path, path.read_bytes())
-    classes = {
-        key: value
-        for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, bases) and value not in bases
-    }
-    if class_name not in classes:
-        raise ValueError(
-            f"{unknown(f'{bases[0].__name__} subclass', class_name, classes)} Write '{file}:Class'."
-        )
-    return classes[class_name]
-
-
-@functools.cache
-def _import_file(path: Path, source: bytes) -> ModuleType:
-    """Cached, since a class that is imported again would compile again."""
-    module = ModuleType(f"{FILE_MODULES}{path.stem}_{zlib.crc32(bytes(path) + source):x}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    exec(compile(source, path, "exec"), vars(module))
-    return module
 
 
 def make_for_gymnasium(env_id: str, render_mode: str | None = None, **constants: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import jax
 import typer
 
-from deluca_lite import __version__, registry
+from deluca_lite import __version__
 from deluca_lite.cli.compare import compare, sweep
 from deluca_lite.cli.evaluate import evaluate
 from deluca_lite.cli.listing import list_all
@@ -22,6 +22,7 @@ from deluca_lite.cli.play import play
 from deluca_lite.cli.plot import plot
 from deluca_lite.cli.terminal import say
 from deluca_lite.cli.train import train
+from deluca_lite.core.own_code import FILE_MODULES
 from deluca_lite.run import interrupts
 
 __all__ = ["main"]
@@ -35,6 +36,7 @@ _EXPLAINED = (
     TypeError,
     ValueError,
 )
+_CACHE_TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '.*?': "
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -91,9 +93,16 @@ def _keep_compilations() -> None:
 
 def _is_in_users_file(error: BaseException) -> bool:
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(f.f_globals.get("__name__", "").startswith(registry.FILE_MODULES) for f in frames)
+    return any(f.f_globals.get("__name__", "").startswith(FILE_MODULES) for f in frames)
 
 
 def _show_warning(message: Any, *details: Any, **more: Any) -> None:
     plain = re.sub(r"\x1b\[\d*m", "", str(message))  # Gymnasium colours its warnings
+    if trouble := re.match(_CACHE_TROUBLE, plain):  # JAX would warn for every program
+        warnings.filterwarnings("ignore", _CACHE_TROUBLE)
+        plain = (
+            f"The compilation cache in {jax.config.values['jax_compilation_cache_dir']} failed "
+            f"({plain[trouble.end() :]}). The results are the same, but take longer. Delete that "
+            "folder, or name another in JAX_COMPILATION_CACHE_DIR."
+        )
     say(f"Warning: {plain}", error=True)

@@ -65,6 +65,7 @@ def _resuming(folder: Path, experiment: Experiment) -> Iterator[None]:
         return {file: file.stat().st_mtime_ns for file in results(folder)}
 
     _check_unchanged(folder, experiment)
+    _warn_of_edits(folder, experiment)
     say(f"Going on with the run in {folder}.", error=True)
     _keep_typed_settings(folder)
     settings, before = (folder / output.SETTINGS).read_bytes(), written_at()
@@ -141,6 +142,19 @@ def _check_unchanged(folder: Path, experiment: Experiment) -> None:
             f"seeds = {experiment.seeds}. The others' checkpoints stay, for a later --resume.",
             error=True,
         )
+
+
+def _warn_of_edits(folder: Path, experiment: Experiment) -> None:
+    """No refusal, since the edit may be the very fix that lets the run go on."""
+    saved = (saved_settings(folder) or {}).get("versions", {}).get("files", {})
+    for file, checksum in experiment.checksums().items():
+        if saved.get(file, checksum) != checksum:
+            say(
+                f"Warning: {file} has been edited since the run in {folder} was saved, so the "
+                "results will mix the old code with the new. If they differ, start again with "
+                "--overwrite.",
+                error=True,
+            )
 
 
 def _leaves_out(seeds: int | list[int], saved: int | list[int]) -> bool:

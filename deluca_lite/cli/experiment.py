@@ -1,7 +1,6 @@
 """An experiment's settings: from a TOML file, flags and `--set`, and back to a file."""
 
 import dataclasses
-import functools
 import importlib.metadata
 import platform
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ import jax
 
 from deluca_lite import __version__, registry
 from deluca_lite.cli import toml_text
+from deluca_lite.core import own_code
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.errors import unknown
 from deluca_lite.core.settings import whole_number
@@ -120,7 +120,7 @@ class Experiment:
         value, (first, _, rest) = toml_text.parse_value(text), key.partition(".")
         accepted = {label: registry.setting_names(self.name_of(label)) for label in self.agents}
         labels = [label for label in self.agents if first in accepted[label] and first != "seed"]
-        constants = getattr(describe_source(self.env), "_settings", {})
+        constants = registry.constant_names(self.env)
         if rest and first in self.agents:
             _put(self.settings, key, value)
         elif rest and first in ("env", "constants"):
@@ -139,14 +139,15 @@ class Experiment:
         else:
             known = [name for names in (*accepted.values(), constants) for name in names]
             inside = f" For the controller inside a search, write agent.{key}." * ("agent" in known)
-            raise ValueError(unknown("setting", key, [*known, "steps"]) + inside)
+            own = f" For an argument of a Gymnasium env, write env.{key}." * (not constants)
+            raise ValueError(unknown("setting", key, [*known, "steps"]) + inside + own)
 
     def name_of(self, label: str) -> str:
         return self.settings.get(label, {}).get("name", label)
 
     def env_source(self) -> Any:
         """A factory, so that the drivers can make parallel Gymnasium envs."""
-        return functools.partial(registry.make_env, self.env, **self.constants)
+        return registry.env_factory(self.env, self.constants)
 
     def make_agents(self) -> dict[str, Agent]:
         """Checked against the env, so that a mistake shows before any folder is touched."""
@@ -167,11 +168,18 @@ class Experiment:
             values["settings"] = self.settings[self.agents[0]]
         return {key: values[key] for key in _KEYS[self.command]}
 
+    def checksums(self) -> dict[str, str]:
+        """Of the user's files that hold the env or an agent."""
+        values = jax.tree.leaves([self.env, self.agents, self.settings, self.grid])
+        return own_code.checksums(value for value in values if isinstance(value, str))
+
     def to_toml(self) -> str:
-        versions = {"python": platform.python_version(), "deluca_lite": __version__}
+        versions: dict[str, Any] = {"python": platform.python_version(), "deluca_lite": __version__}
         for package in ("jax", "jaxlib", "numpy", "gymnasium", "optax"):
             versions[package] = importlib.metadata.version(package)
         versions["devices"] = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+        if files := self.checksums():
+            versions["files"] = files
         head = {"format_version": FORMAT_VERSION, "command": self.command}
         return toml_text.to_text(head | self.table() | {"versions": versions})
 

@@ -10,6 +10,7 @@ from deluca_lite import registry
 from deluca_lite.catalog import ENVS
 from deluca_lite.cli import output, replacing, toml_text
 from deluca_lite.cli.experiment import split_pair
+from deluca_lite.core import own_code
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.checkpoint import Checkpoint
 from deluca_lite.core.env import Env
@@ -47,7 +48,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 def saved_agent(file: Checkpoint, class_paths: list[str] | None) -> Agent:
     """Only the command line, never the file, says which of the user's files to import."""
-    own = [registry.class_from_file(path, object) for path in class_paths or ()]
+    own = [own_code.class_from_file(path, object) for path in class_paths or ()]
     return file.agent(registry.loadable_classes(), own_classes=own)
 
 
@@ -60,7 +61,7 @@ def open_run(
     constants = {key.removeprefix("env."): toml_text.parse_value(text) for key, text in pairs}
     make = functools.partial(registry.make_env, env) if env else _saved_env(file)
     source = functools.partial(make, **constants)
-    if env and registry.is_path(env):  # a model-based agent may hold one of these
+    if env and own_code.is_path(env):  # a model-based agent may hold one of these
         class_paths = [*(class_paths or ()), env]
     describe_source(source)
     return saved_agent(file, class_paths), source

@@ -164,7 +164,7 @@ class TrialBuffer(NamedTuple):
     ) -> tuple[Self, Any]:
         size = schedule.population
         tries = (self.finished - jnp.arange(size) + size - 1) // size
-        memory = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), self.memory)
+        memory = jax.tree.map(lambda x: x.reshape(len(x) // size, size, *x.shape[1:]), self.memory)
         outcomes = Outcomes(self.totals / tries.astype(self.totals.dtype), memory)
         return zeros_like(self)._replace(spoiled=mid_episode), learn(carry, outcomes)
 

@@ -156,7 +156,8 @@ def fresh_state(agent: Any, first_keys: jax.Array, params: PyTree) -> State:
     if isinstance(schedule, Steps | Episodes):
         obs = spaces.example(agent.observation_space)
         noise = draw_noise(agent, key)
-        decision = jax.eval_shape(lambda: decide(agent, params, memory, obs, noise, True))
+        # `obs` goes in as a tracer, since zeros need not lie in the space.
+        decision = jax.eval_shape(lambda obs: decide(agent, params, memory, obs, noise, True), obs)
         _refuse_keys(agent, decision.extras, "extras")
         pending = zeros_like(Pending(obs, decision.action, decision.log_prob, decision.extras))
         live = live._replace(pending=pending)

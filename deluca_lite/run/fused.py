@@ -286,5 +286,5 @@ def _finish(
     (workers, _), _, batch = jax.lax.while_loop(
         lambda loop: any_in_batch(loop[0][1]), extend, (carry, jnp.int32(0), batch)
     )
-    batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: env.max_steps], batch)
+    batch = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: env.max_steps], batch)
     return Finished(workers.earned, workers.time, workers.memory, batch)

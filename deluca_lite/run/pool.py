@@ -68,7 +68,8 @@ class ListPool(Pool):
         space = self.description.action_space
         for i in np.flatnonzero(active).tolist():
             action = spaces.to_host(space, jax.tree.map(lambda x, i=i: x[i], actions))
-            self._last[i], paid, terminated[i], truncated[i], _ = self._envs[i].step(action)
+            self._last[i], paid, *flags, _ = self._envs[i].step(action)
+            terminated[i], truncated[i] = map(bool, flags)
             reward[i] = np.asarray(paid).item()
         self.obs = next_obs = self._stack(self._last)
         if restart and (done := terminated | truncated).any():

@@ -95,7 +95,7 @@ def play_episodes(
         return done.returns, done.lengths, _by_player(done)
 
     groups = in_turn(play, keys.wrap(group_keys))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:episodes], groups)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:episodes], groups)
 
 
 def _by_player(done: Any) -> jax.Array:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from deluca_lite.core import spaces
@@ -52,14 +53,22 @@ def start(env: gymnasium.Env[Any, Any], copies: int) -> AsyncVectorEnv:
             return gymnasium.make(spec)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the parent acts on it
         made: Any = gymnasium.make(spec)
-        close = made.close
+        step, reset, close = made.step, made.reset, made.close
+
+        # Infos go unused, and Gymnasium would have to pickle them and merge the envs' into arrays.
+        def plain_step(action: Any) -> Any:
+            obs, reward, terminated, truncated, _ = step(action)
+            if terminated or truncated:  # the reset that follows may write into the same arrays
+                obs = copy.deepcopy(obs)
+            return obs, np.asarray(reward).item(), bool(terminated), bool(truncated), {}
 
         def close_quietly() -> None:
             close()
             if isinstance(sys.exception(), BrokenPipeError):  # the parent was killed
                 sys.exit(1)
 
-        made.close = close_quietly
+        made.step, made.close = plain_step, close_quietly
+        made.reset = lambda **options: (reset(**options)[0], {})
         return made
 
     with _without_main():  # and no fork, which is not safe once JAX has started its threads

@@ -139,6 +139,45 @@ def test_a_users_files_load_only_when_the_command_line_names_them(tmp_path):
     assert mean_in(run("evaluate a --class mine.py:Heat --env", THERMOSTAT)) == score
 
 
+PLANT = """
+import gymnasium
+
+class Plant(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, gain, offset):
+        self.pay = gain + offset
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1 * self.pay, True, False, {}
+"""
+ON_PLANT = "zero --env plant.py:Plant --steps 2 --episodes 2 --set env.gain=2 --set env.offset=1"
+
+
+def test_a_gymnasium_env_gets_the_arguments_that_it_needs(tmp_path):
+    (tmp_path / "plant.py").write_text(PLANT)
+    assert mean_in(run(f"train {ON_PLANT}")) == 3
+    with pytest.raises(ValueError, match=r"write env\.gain"):
+        run(f"train {ON_PLANT} --set gain=2")
+
+
+def test_an_edit_does_not_reach_a_run_under_way_and_a_resumed_one_warns(tmp_path, monkeypatch):
+    (file := tmp_path / "plant.py").write_text(PLANT)
+    run(f"compare {ON_PLANT} --seeds 1 --out a")
+    assert "edited" not in run("compare --resume --out a --seeds 2")
+
+    def edit_and_evaluate(*arguments, evaluate=dl.evaluate):
+        file.write_text(PLANT.replace("1 * self", "100 * self"))
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(dl, "evaluate", edit_and_evaluate)
+    assert mean_in(run(f"train {ON_PLANT}")) == 3
+    assert "plant.py has been edited" in run("compare --resume --out a --seeds 3")
+
+
 @pytest.mark.parametrize("env_id", ENVS)
 def test_play_animates_every_env(env_id):
     dl.make_agent("random", env_id).save("a.safetensors")

@@ -27,6 +27,17 @@ def test_gymnasiums_warnings_lose_their_colour_codes(start):
     assert "x1b" not in output
 
 
+def test_a_damaged_cache_is_reported_once_with_the_fix(start, tmp_path):
+    line, cache = f"-m deluca_lite train zero {SMALL} --steps 9", tmp_path / "cache"
+    variables = {"JAX_COMPILATION_CACHE_DIR": str(cache), "XLA_FLAGS": os.environ["XLA_FLAGS"]}
+    assert "Warning" not in finish(start(line, **variables))
+    for file in cache.iterdir():
+        file.write_bytes(file.read_bytes()[:20])
+    output = finish(start(line, **variables))
+    assert output.count("Warning") == 1
+    assert f"The compilation cache in {cache} failed" in output
+
+
 COLLECTING = """
 import gc, signal, time, deluca_lite as dl
 from deluca_lite import cli

@@ -1,8 +1,10 @@
 import importlib.resources
+import sys
 import tomllib
 
 import gymnasium
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from support import DC_MOTOR
 
 import deluca_lite as dl
@@ -46,3 +48,27 @@ def test_every_preset_names_real_envs_and_settings():
         for env_id, settings in tomllib.loads(file.read_text(encoding="utf-8")).items():
             assert env_id in ENVS or env_id in gymnasium.registry
             assert settings.keys() <= set(known)
+
+
+def test_an_env_that_was_made_only_to_size_an_agent_is_closed(monkeypatch):
+    closed = []
+    monkeypatch.setattr(CartPoleEnv, "close", lambda env: closed.append(env))
+    dl.make_agent("zero", gymnasium.make("CartPole-v1"))
+    assert not closed
+    dl.make_agent("zero", "gym:CartPole-v1")
+    assert len(closed) == 1
+
+
+def test_a_file_imports_its_own_neighbours_and_never_anothers(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for mass in (2, 3):
+        (folder := tmp_path / str(mass)).mkdir()
+        (folder / "measured_cart.py").write_text(f"MASS = {mass}.0")
+        (folder / "env.py").write_text(
+            "import deluca_lite as dl\nfrom measured_cart import MASS\n"
+            "class Cart(dl.envs.CartPole):\n    masscart: float = MASS\n"
+        )
+    assert dl.make_env(f"{tmp_path}/2/env.py:Cart").masscart == 2
+    with pytest.raises(ImportError, match=r"which may be .*3.* or .*2.measured_cart"):
+        dl.make_env(f"{tmp_path}/3/env.py:Cart")
+    del sys.modules["measured_cart"]

@@ -127,20 +127,20 @@ class Console(dl.envs.Env):
     """One step, which pays for setting each kind of control as the light says."""
 
     max_steps = 1
-    observation_space = Dict(light=Discrete(2), dial=Box(0, 2000, (1,)))
+    observation_space = Dict(light=Discrete(2, start=1), dial=Box(0, 2000, (1,)))
     action_space = Dict(
         gears=MultiDiscrete([2, 3], start=[1, -1]), rest=Tuple([Box(0, 4, ()), MultiBinary(1)])
     )
 
     def init(self, key):
         light = jax.random.randint(key, (), 0, 2)
-        return {"light": light, "dial": 1000.0 + light[None]}
+        return {"light": 1 + light, "dial": 1000.0 + light[None]}
 
     def dynamics(self, state, action, key):
         return state
 
     def reward(self, state, action, next_state):
-        light, (lever, switch) = state["light"], action["rest"]
+        light, (lever, switch) = state["light"] - 1, action["rest"]
         wanted = jnp.stack([1 + light, -light, light])
         right = jnp.concatenate([action["gears"], switch]) == wanted
         return right.sum() - jnp.abs(lever - 1 - 2 * light)
@@ -156,7 +156,7 @@ def test_learns_nested_actions_from_dict_observations(tmp_path):
     dl.train(agent, env, STEPS).agent.save(tmp_path / "agent")
     agent = dl.load(tmp_path / "agent")
     for light in (0, 1):
-        action = agent({"light": light, "dial": [1000.0 + light]}, explore=False)
+        action = agent({"light": 1 + light, "dial": [1000.0 + light]}, explore=False)
         assert env.action_space.contains(action)
         assert action["gears"].tolist() == [1 + light, -light]
         assert action["rest"][1].tolist() == [light]

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from support import Recorder, assert_close, assert_same, compilations, differ
 
 import deluca_lite as dl
-from deluca_lite.agents import Deep, Zero
+from deluca_lite.agents import Decision, Deep, Episodes, Zero
 from deluca_lite.core import keys, memory
 from deluca_lite.run import blocks, fused, fused_training, pacing, rounds, subprocesses
 
@@ -92,6 +92,26 @@ def test_evaluate_gives_exactly_the_episodes_asked_for(make):
 def test_a_gymnasium_env_is_stepped_no_more_than_the_budget():
     dl.train(Deep(1, [0, 1]), env := GymCounter(), steps=20)
     assert env.steps == 20
+
+
+def test_extras_and_memory_may_hold_an_empty_array():
+    class Sparing(dl.agents.Agent):
+        def init(self, key):
+            return jnp.zeros(())
+
+        def init_memory(self, params):
+            return jnp.zeros(0)
+
+        def schedule(self):
+            return Episodes(1, 3)
+
+        def act(self, params, memory, obs, noise, explore):
+            return Decision(0, memory, extras=jnp.zeros(0))
+
+        def learn(self, params, learner, batch, key):
+            return params + batch.reward.sum(), learner, {}
+
+    assert dl.train(Sparing.from_env(Counter()), Counter(), steps=6).agent.params == 6
 
 
 def test_nothing_is_learned_from_beyond_the_budget():
@@ -410,31 +430,39 @@ import multiprocessing, gymnasium, numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 class Particular(gymnasium.Env):
-    observation_space = Discrete(1)
+    observation_space, count = Box(0, 50, (1,)), None
     action_space = Dict(valve=Discrete(2), rest=Tuple([Box(0, 1, ()), MultiDiscrete([2, 3])]))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return 0, {}
+        self.count = np.zeros(1, np.float32) if self.count is None else self.count
+        self.count[:] = 0
+        return self.count, {"unpicklable": lambda: 0}
 
     def step(self, action):
         assert list(map(type, [action["valve"], *action["rest"]])) == [int, np.ndarray, np.ndarray]
-        return 0, float(multiprocessing.parent_process() is not None), False, False, {}
+        self.count += 1
+        reward = np.array([multiprocessing.parent_process() is not None], float)
+        return self.count, reward, self.count == 50, False, {"unpicklable": lambda: 0}
 
-gymnasium.register("Particular-v0", "particular:Particular", max_episode_steps=50)
+gymnasium.register("Particular-v0", "particular:Particular", disable_env_checker=True)
 """
 
 
-def test_an_env_gets_the_same_types_of_action_in_a_process_of_its_own(tmp_path, monkeypatch):
+def test_an_env_gets_and_may_give_the_same_in_a_process_of_its_own(tmp_path, monkeypatch):
     (tmp_path / "particular.py").write_text(PARTICULAR_ENV)
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
     monkeypatch.setattr(subprocesses, "available_cores", lambda: 2)
     monkeypatch.setattr(subprocesses, "_SLOW_STEP_SECONDS", 0)
     monkeypatch.setattr(subprocesses, "_START_SECONDS", 0)
     name = "gym:particular:Particular-v0"
     agent = dl.make_agent("random", dl.make_env(name))
-    assert not dl.rollout(agent, name, length=500, num_envs=1).reward.any()
-    assert dl.rollout(agent, name, length=500, num_envs=2).reward.all()
+    for num_envs in (1, 2):
+        steps = jax.device_get(dl.rollout(agent, name, length=500, num_envs=num_envs))
+        assert np.all(steps.reward == (num_envs == 2))
+        assert np.all(steps.terminated.sum(axis=0) == 10)
+        np.testing.assert_array_equal(steps.next_obs, steps.obs + 1)
 
 
 def test_an_async_env_is_described_without_asking_its_workers():
