@@ -11,7 +11,7 @@ import deluca_lite as dl
 from deluca_lite.cli import saved_run
 from deluca_lite.cli.terminal import say
 from deluca_lite.core.env import step_seconds
-from deluca_lite.envs.description import env_name
+from deluca_lite.envs.description import Described, env_name
 from deluca_lite.report.animation import write_gif
 from deluca_lite.report.figures import plot_format
 from deluca_lite.run.setting_up import describe_source
@@ -39,12 +39,18 @@ def play(
     agent, source = saved_run.open_run(checkpoint, env, constants, classes)
     described = describe_source(source)
     steps = min(steps, described.max_steps or steps)
-    rows = jax.device_get(dl.rollout(agent, source, steps, seed=seed, explore=False))
+    rows = dl.rollout(agent, source, steps, seed=seed, explore=False)
+    show_first_episode(jax.device_get(rows), type(agent).__name__, described, gif, plot)
+
+
+def show_first_episode(
+    rows: dl.Trajectory, agent_name: str, described: Described, gif: Path | None, plot: Path | None
+) -> None:
     done = (rows.terminated | rows.truncated)[:, 0]
-    length = int(done.argmax()) + 1 if done.any() else steps
+    length = int(done.argmax()) + 1 if done.any() else len(done)
     obs = np.concatenate([_columns(rows.obs)[:1], _columns(rows.next_obs)[:length]])
-    actions, rewards = _columns(rows.action)[:length], rows.reward[:length, 0]
-    title = f"{type(agent).__name__} on {env_name(described)}"
+    actions, rewards = _columns(rows.action)[:length], np.asarray(rows.reward)[:length, 0]
+    title = f"{agent_name} on {env_name(described)}"
     settings = getattr(described, "settings", {})
     dt = step_seconds(described)
     say(f"{title}: a return of {rewards.sum():.6g} in {length:,} steps.")
@@ -55,4 +61,5 @@ def play(
 
 
 def _columns(tree: Any) -> np.ndarray:
-    return np.hstack([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(tree)])
+    """The first env's values, with a row for each step."""
+    return np.hstack([leaf[:, 0].reshape(len(leaf), -1) for leaf in jax.tree.leaves(tree)])

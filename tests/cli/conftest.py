@@ -22,7 +22,7 @@ def start(tmp_path, cache):
     started = []
 
     def start(arguments, **variables):
-        variables = os.environ | {"XDG_CACHE_HOME": str(cache), "XLA_FLAGS": ""} | variables
+        variables = os.environ | {"XDG_CACHE_HOME": str(cache)} | variables
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         command = [sys.executable, *arguments.split()]
         started.append(subprocess.Popen(command, cwd=tmp_path, env=variables, **pipes))

@@ -178,12 +178,13 @@ def test_an_edit_does_not_reach_a_run_under_way_and_a_resumed_one_warns(tmp_path
     assert "plant.py has been edited" in run("compare --resume --out a --seeds 3")
 
 
-@pytest.mark.parametrize("env_id", ENVS)
-def test_play_animates_every_env(env_id):
-    dl.make_agent("random", env_id).save("a.safetensors")
-    run(f"play a.safetensors --env {env_id} --steps 4 --gif a.gif")
+def test_play_animates_and_plots_as_many_steps_as_asked():
+    dl.make_agent("random", "CartPole-v1").save("a.safetensors")
+    output = run("play a.safetensors --env CartPole-v1 --steps 4 --gif a.gif --plot a.png")
+    assert "on CartPole-v1: a return of 4 in 4 steps" in output
+    assert imread("a.png").std() > 0
     with Image.open("a.gif") as gif:
-        assert 2 <= gif.n_frames <= 5
+        assert gif.n_frames == 5
 
 
 def test_a_wrapped_gymnasium_env_is_not_replaced_by_the_bare_one():

@@ -1,5 +1,6 @@
 """What takes real processes: exit codes, kills and several devices."""
 
+import functools
 import os
 import signal
 
@@ -29,7 +30,7 @@ def test_gymnasiums_warnings_lose_their_colour_codes(start):
 
 def test_a_damaged_cache_is_reported_once_with_the_fix(start, tmp_path):
     line, cache = f"-m deluca_lite train zero {SMALL} --steps 9", tmp_path / "cache"
-    variables = {"JAX_COMPILATION_CACHE_DIR": str(cache), "XLA_FLAGS": os.environ["XLA_FLAGS"]}
+    variables = {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     assert "Warning" not in finish(start(line, **variables))
     for file in cache.iterdir():
         file.write_bytes(file.read_bytes()[:20])
@@ -95,12 +96,15 @@ cli.main()
 
 def test_ctrl_c_during_a_compilation_does_not_tear_python_down_beneath_xla(start, tmp_path):
     (tmp_path / "compiling.py").write_text(COMPILING)
-    output = finish(start(f"compiling.py compare random {SMALL} --steps 1k --out a"), status=130)
+    output = finish(
+        start(f"compiling.py compare random {SMALL} --steps 1k --out a", XLA_FLAGS=""), status=130
+    )
     assert output.endswith("nothing to resume.\nthe user's handler ran\n")
     assert not (tmp_path / "a").exists()
 
 
 def test_a_killed_run_resumes_to_the_same_end(start, tmp_path, cache):
+    start = functools.partial(start, XLA_FLAGS="")  # optimised, as a user's run is
     line = f"-m deluca_lite train deep {SMALL} --steps 1M --checkpoint-seconds 0"
     finish(start(f"{line} --out whole"))
     assert any("run_chunk" in file.name for file in (cache / "deluca_lite").iterdir())
@@ -127,14 +131,16 @@ env = dl.make_env("CartPole-v1", max_steps=64)
 dl.run.blocks._MOST_DRAWN = 200 * 64  # three blocks of 171 steps, which is one too many
 steps = dl.rollout(dl.make_agent("random", env), env, length=512, num_envs=64)
 assert len(steps.obs.devices()) == count
-dl.run.pages._LARGE = 0
-large = lambda seed: dl.rollout(dl.make_agent("random", env), env, 512, 64, seed)
-last_shard = large(1).obs.addressable_data(count - 1)
-seen, address = np.array(last_shard), large(2).obs.addressable_data(0).unsafe_buffer_pointer()
-recycled = large(0)
-assert recycled.obs.addressable_data(0).unsafe_buffer_pointer() == address
-assert recycled.obs.sharding == steps.obs.sharding
-assert all(map(np.array_equal, [*steps, seen], [*recycled, last_shard]))
+if count == 2:  # recycling on one device has tests of its own
+    dl.run.pages._LARGE = 0
+    large = lambda seed: dl.rollout(dl.make_agent("random", env), env, 512, 64, seed)
+    last_shard = large(1).obs.addressable_data(1)
+    seen = np.array(last_shard)
+    address = large(2).obs.addressable_data(0).unsafe_buffer_pointer()
+    recycled = large(0)
+    assert recycled.obs.addressable_data(0).unsafe_buffer_pointer() == address
+    assert recycled.obs.sharding == steps.obs.sharding
+    assert all(map(np.array_equal, [*steps, seen], [*recycled, last_shard]))
 run = dl.train(dl.make_agent("ars", env, population=4096), env, 200_000)
 assert len(run.agent.params["weights"].devices()) == 1
 scores = dl.compare(["random"], env, 1, seeds=3, episodes=5).scores["random"]
@@ -166,8 +172,7 @@ np.savez(sys.argv[1], *results)
 
 def test_a_seed_draws_the_same_on_any_number_of_devices(start, tmp_path):
     (tmp_path / "script.py").write_text(ON_DEVICES)
-    variables = ON_CPU | {"XLA_FLAGS": os.environ["XLA_FLAGS"]}  # it compiles many programs
-    for process in [start(f"script.py {count}", **variables) for count in (1, 2)]:
+    for process in [start(f"script.py {count}", **ON_CPU) for count in (1, 2)]:
         finish(process)
     with np.load(tmp_path / "1.npz") as one, np.load(tmp_path / "2.npz") as two:
         for name in one:
@@ -184,7 +189,7 @@ print(loop.lower(jax.numpy.zeros(1024)).compile().as_text())
 
 def test_using_all_cores_makes_a_small_loop_one_kernel(start, tmp_path):
     (tmp_path / "script.py").write_text(SMALL_LOOP)
-    assert "xla_cpu_small_call" in finish(start("script.py", **ON_CPU))
+    assert "xla_cpu_small_call" in finish(start("script.py", XLA_FLAGS="", **ON_CPU))
 
 
 TROUBLED_ENV = """
@@ -239,7 +244,7 @@ for os.environ["TROUBLE"] in ("Ctrl-C", "hang", "death", "kill"):
 def test_envs_in_processes_meet_ctrl_c_a_hang_a_death_and_a_killed_parent(start, tmp_path):
     (tmp_path / "troubled.py").write_text(TROUBLED_ENV)
     (tmp_path / "script.py").write_text(IN_TROUBLE)
-    output = finish(start("script.py", XLA_FLAGS=os.environ["XLA_FLAGS"]), -signal.SIGTERM)
+    output = finish(start("script.py"), -signal.SIGTERM)
     assert "Ctrl-C True True" in output
     assert output.count("closed after Ctrl-C") == 2
     assert "hang True True" in output

@@ -16,7 +16,7 @@ SETTINGS = {
     "cmaes": {"env": "Pendulum-v1", "population": 4, "agent": "pid"},
     "dqn": {"horizon": 4, "batch_size": 8, "buffer_size": 30, "learning_starts": 8, "hidden": (4,)},
     "ppo": {"horizon": 8, "num_envs": 2, "epochs": 1, "minibatches": 2, "hidden": (4,)},
-    "ilqr": {"env": "Pendulum-v1", "horizon": 4, "iterations": 1},
+    "ilqr": {"env": "MountainCarContinuous-v0", "horizon": 4, "iterations": 1},
     "mppi": {"env": "Pendulum-v1", "horizon": 4, "samples": 8, "temperature": 1.0},
     "gpc": {"env": "DoubleIntegrator-v0", "taps": 2},
     "bpc": {"env": "DoubleIntegrator-v0", "taps": 2},

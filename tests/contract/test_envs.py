@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from PIL import Image
 from support import DC_MOTOR, THERMOSTAT, assert_close, assert_same, compilations, plain
 
 import deluca_lite as dl
 from deluca_lite.catalog import ENVS
+from deluca_lite.cli.play import show_first_episode
 from deluca_lite.core.rows import stack, take
 
 LIMIT = 6
@@ -118,9 +120,20 @@ def test_gradients_are_finite(env):
     assert np.isfinite(plain(gradient)).all()
 
 
-def test_rollout_resets_and_keeps_the_last_observation(env):
-    steps = dl.rollout(dl.make_agent("random", env), env, length=3 * LIMIT, num_envs=8)
-    done = np.asarray(steps.terminated | steps.truncated)
+@pytest.fixture
+def steps(env):
+    return jax.device_get(dl.rollout(dl.make_agent("random", env), env, 3 * LIMIT, num_envs=8))
+
+
+def test_play_animates_it(env, steps, tmp_path):
+    show_first_episode(steps, "random", env, tmp_path / "a.gif", None)
+    length = 1 + np.argmax((steps.terminated | steps.truncated)[:, 0])
+    with Image.open(tmp_path / "a.gif") as gif:
+        assert gif.n_frames == 1 + length
+
+
+def test_rollout_resets_and_keeps_the_last_observation(steps):
+    done = steps.terminated | steps.truncated
     assert done.shape == (3 * LIMIT, 8)
     assert (done.sum(axis=0) >= 3).all()
     for obs, next_obs in zip(plain(steps.obs), plain(steps.next_obs), strict=True):

@@ -11,7 +11,6 @@ import deluca_lite as dl
 from deluca_lite.agents import Agent, Decision, Deep, InequityAversion, Pair, TitForTat
 from deluca_lite.envs import PrisonersDilemma
 
-pytestmark = pytest.mark.xdist_group("pairs")  # to share compilations
 GAME = PrisonersDilemma()
 
 

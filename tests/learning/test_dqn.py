@@ -9,7 +9,6 @@ from deluca_lite import nets
 from deluca_lite.core import keys
 from deluca_lite.run import fused_training, pacing
 
-pytestmark = pytest.mark.xdist_group("dqn_probes")  # to share compilations
 SMALL = {
     "horizon": 2,
     "num_envs": 2,

@@ -14,7 +14,6 @@ from deluca_lite.agents import PPO
 from deluca_lite.agents.learning.critic import Critic, RewardScale
 from deluca_lite.agents.learning.ppo import _deal
 
-pytestmark = pytest.mark.xdist_group("ppo_probes")  # to share compilations
 SMALL = {"horizon": 8, "num_envs": 4, "epochs": 4, "minibatches": 2, "learning_rate": 0.01}
 STEPS = 6400
 

@@ -5,7 +5,6 @@ from support import assert_same, compilations, plain
 import deluca_lite as dl
 from deluca_lite.ope import FQE, Log
 
-pytestmark = pytest.mark.xdist_group("fqe")  # to share compilations
 ENV = dl.envs.CliffWalkingWall()
 
 

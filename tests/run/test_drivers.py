@@ -184,7 +184,7 @@ def test_a_new_seed_learning_rate_mass_or_budget_does_not_recompile():
 @pytest.mark.parametrize("precision", [None, "highest"])
 def test_what_is_compiled_ahead_is_not_compiled_again(precision):
     with jax.default_matmul_precision(precision):  # a setting that other threads do not see
-        env = dl.make_env("CartPole")
+        env = Counter()
         agent = dl.make_agent("deep", env, episodes_per_update=3)
         with compilations("backend_compile") as compiled:
             dl.train(agent, env, steps=500)
