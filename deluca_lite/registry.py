@@ -56,7 +56,7 @@ def make_env(name: str, /, **constants: Any) -> Any:
     raise ValueError(unknown("env", name, ENVS) + hint)
 
 
-def env_factory(name: str, constants: dict[str, Any]) -> Callable[[], Any]:
+def env_factory(name: str, /, **constants: Any) -> Callable[[], Any]:
     """`make_env` for later. A file is read now, so that an edit does not reach a run under way."""
     if is_path(name):
         return functools.partial(class_from_file(name, Env, gymnasium.Env), **constants)

@@ -22,7 +22,7 @@ from deluca_lite.cli.play import play
 from deluca_lite.cli.plot import plot
 from deluca_lite.cli.terminal import say
 from deluca_lite.cli.train import train
-from deluca_lite.core.own_code import FILE_MODULES
+from deluca_lite.core import own_code
 from deluca_lite.run import interrupts
 
 __all__ = ["main"]
@@ -93,7 +93,7 @@ def _keep_compilations() -> None:
 
 def _is_in_users_file(error: BaseException) -> bool:
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(f.f_globals.get("__name__", "").startswith(FILE_MODULES) for f in frames)
+    return any(own_code.is_own(frame.f_globals) for frame in frames)
 
 
 def _show_warning(message: Any, *details: Any, **more: Any) -> None:

@@ -147,7 +147,7 @@ class Experiment:
 
     def env_source(self) -> Any:
         """A factory, so that the drivers can make parallel Gymnasium envs."""
-        return registry.env_factory(self.env, self.constants)
+        return registry.env_factory(self.env, **self.constants)
 
     def make_agents(self) -> dict[str, Agent]:
         """Checked against the env, so that a mistake shows before any folder is touched."""

@@ -59,7 +59,7 @@ def open_run(
     file = open_checkpoint(path)
     pairs = (split_pair(item, "--set") for item in overrides or ())
     constants = {key.removeprefix("env."): toml_text.parse_value(text) for key, text in pairs}
-    make = functools.partial(registry.make_env, env) if env else _saved_env(file)
+    make = registry.env_factory(env) if env else _saved_env(file)
     source = functools.partial(make, **constants)
     if env and own_code.is_path(env):  # a model-based agent may hold one of these
         class_paths = [*(class_paths or ()), env]

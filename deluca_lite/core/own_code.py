@@ -1,18 +1,17 @@
 """Users' classes, named as `"path/to/file.py:Class"`."""
 
 import functools
-import re
+import inspect
+import os
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from deluca_lite.core.errors import unknown
 
-FILE_MODULES = "_deluca_lite_file_"
-"""How the name of a module that was loaded by its path begins."""
 _folders: set[Path] = set()
 
 
@@ -55,30 +54,41 @@ def import_also_from(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
+def is_own(module_globals: Mapping[str, Any]) -> bool:
+    """Whether a module is a file that the user named, or one beside it."""
+    return Path(module_globals.get("__file__") or os.devnull).parent in _folders
+
+
 def _split(name: str) -> tuple[str, str]:
     file, _, class_name = name.rpartition(":") if ".py:" in name else (name, "", "")
     return file, class_name
 
 
-def _refuse_namesakes(path: Path, source: bytes) -> None:
+def _refuse_namesakes(path: Path) -> None:
     """Python has one module of each name, so a file could silently get another folder's."""
-    for name in map(bytes.decode, re.findall(rb"^\s*(?:from|import) +(\w+)", source, re.MULTILINE)):
-        own, *others = (
-            folder / f"{name}.py" for folder in (path.parent, *_folders - {path.parent})
-        )
-        if own.is_file() and (other := next(filter(Path.is_file, others), None)):
-            raise ImportError(
-                f"{path} imports {name}, which may be {own} or {other}. Rename one of them."
-            )
+    others = {*_folders, Path(sys.path[0]).resolve()} - {path.parent}
+    for name, module in list(sys.modules.items()):
+        if not isinstance(file := inspect.getattr_static(module, "__file__", None), str):
+            continue
+        for ending in (".py", f"{os.sep}__init__.py"):
+            inner = name.replace(".", os.sep) + ending
+            is_anothers = any(file == f"{folder}{os.sep}{inner}" for folder in others)
+            if is_anothers and (own := path.parent / inner).is_file() and own != path:
+                raise ImportError(
+                    f"{path} would get {file} in place of {own}, since both are called {name}. "
+                    "Rename one of them."
+                )
 
 
 @functools.cache
 def _import_file(path: Path, source: bytes) -> ModuleType:
     """Cached, since a class that is imported again would compile again."""
-    module = ModuleType(f"{FILE_MODULES}{path.stem}_{zlib.crc32(bytes(path) + source):x}")
+    module = ModuleType(f"_deluca_lite_file_{path.stem}_{zlib.crc32(bytes(path) + source):x}")
     module.__file__ = str(path)
-    _refuse_namesakes(path, source)
     import_also_from(path.parent)
     sys.modules[module.__name__] = module
-    exec(compile(source, path, "exec"), vars(module))
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    finally:  # the wrong module may be why it failed
+        _refuse_namesakes(path)
     return module

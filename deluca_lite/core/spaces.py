@@ -242,6 +242,16 @@ def to_host(space: Space | None, value: PyTree) -> Any:
         array = np.asarray(leaf)
         if isinstance(part, Discrete):
             return int(array.item())
-        return array.astype(part.dtype).reshape(part.shape)
+        return in_dtype_of(part, array.reshape(part.shape))
 
     return jax.tree.map(np.array, value) if space is None else map_space(convert, space, value)
+
+
+def in_dtype_of(part: Any, values: np.ndarray) -> np.ndarray:
+    """A copy of `values`. One at a float64 Box's bound, as float32 rounds that, stays inside."""
+    cast = values.astype(part.dtype)
+    if cast.dtype != np.float64 or values.dtype != np.float32:
+        return cast
+    with np.errstate(over="ignore"):
+        inside = (values >= part.low.astype(np.float32)) & (values <= part.high.astype(np.float32))
+    return np.where(inside, cast.clip(part.low, part.high), cast)

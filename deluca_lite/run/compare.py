@@ -76,6 +76,7 @@ def compare(
         checkpoints: A folder that gets a checkpoint of each run as it finishes.
         resume: Keep the runs that `checkpoints` holds, instead of refusing to write over them.
     """
+    env = registry.env_factory(env) if isinstance(env, str) else env
     description = describe_source(env)
     contenders = {
         label: (registry.make_agent(agent, description) if isinstance(agent, str) else agent, env)

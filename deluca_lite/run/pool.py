@@ -103,7 +103,7 @@ class VectorPool(Pool):
 
     def step(self, actions: PyTree, active: np.ndarray, restart: bool) -> Stepped:
         def to_env(part: Any, action: np.ndarray) -> np.ndarray:
-            return action.astype(part.dtype).reshape(self.size, *part.shape)
+            return spaces.in_dtype_of(part, action.reshape(self.size, *part.shape))
 
         actions = spaces.map_space(to_env, self.description.action_space, actions)
         obs, reward, terminated, truncated, info = self._env.step(actions)

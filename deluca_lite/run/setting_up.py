@@ -1,7 +1,6 @@
 """Opening the env that a driver was given, and checking that the agent fits it."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,7 +34,7 @@ def open_env(env: Any, copies: int, steps: int = 0) -> Iterator[Env | Pool]:
         raise TypeError(f"Got {env!r} as the env. The agent comes first, as in train(agent, env).")
     make_room_to_compile()  # every driver comes by here
     if isinstance(env, str):
-        env = functools.partial(registry.make_env, env)
+        env = registry.env_factory(env)
     with contextlib.ExitStack() as made:
         others = []
         if callable(env):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import os
 import signal
 import sys
@@ -22,11 +23,14 @@ _SLOW_STEP_SECONDS = 5e-4
 """Several times what it costs to pass a step to a process and back."""
 _START_SECONDS = 1.0
 _TRIAL_STEPS = 10
+_first_written_at: dict[str, int] = {}
 
 
 def pay_off(env: gymnasium.Env[Any, Any], copies: int, steps: int) -> bool:
     """Whether `steps` in `copies` of `env` would end sooner in processes. It steps `env` to see."""
-    if copies < 2 or steps < 100 * _TRIAL_STEPS or env.spec is None or available_cores() < 2:
+    if env.spec is None or _is_edited(env):
+        return False
+    if copies < 2 or steps < 100 * _TRIAL_STEPS or available_cores() < 2:
         return False
     parts: Any = (env.spec, *env.spec.additional_wrappers)
     if any(str(part.entry_point).startswith("__main__:") for part in parts):
@@ -40,7 +44,18 @@ def pay_off(env: gymnasium.Env[Any, Any], copies: int, steps: int) -> bool:
         seconds.append(time.perf_counter() - start)
         if terminated or truncated:
             env.reset()
-    return min(seconds) > max(_SLOW_STEP_SECONDS, _START_SECONDS * copies / steps)
+    is_slow = min(seconds) > max(_SLOW_STEP_SECONDS, _START_SECONDS * copies / steps)
+    return is_slow and not _is_edited(env)
+
+
+def _is_edited(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether a new process would import other code for `env` than this one first met."""
+    try:
+        file = inspect.getfile(type(env.unwrapped))
+        written_at = os.stat(file).st_mtime_ns
+    except (OSError, TypeError):  # it has no file, as in a notebook
+        return False
+    return _first_written_at.setdefault(file, written_at) != written_at
 
 
 def start(env: gymnasium.Env[Any, Any], copies: int) -> AsyncVectorEnv:
@@ -53,11 +68,18 @@ def start(env: gymnasium.Env[Any, Any], copies: int) -> AsyncVectorEnv:
             return gymnasium.make(spec)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the parent acts on it
         made: Any = gymnasium.make(spec)
+
+        def call(method: Any, *arguments: Any, **options: Any) -> Any:
+            try:
+                return method(*arguments, **options)
+            except Exception as error:  # Gymnasium can pass on only one that takes a single text
+                raise RuntimeError(f"The env raised {type(error).__name__}: {error}") from error
+
         step, reset, close = made.step, made.reset, made.close
 
         # Infos go unused, and Gymnasium would have to pickle them and merge the envs' into arrays.
         def plain_step(action: Any) -> Any:
-            obs, reward, terminated, truncated, _ = step(action)
+            obs, reward, terminated, truncated, _ = call(step, action)
             if terminated or truncated:  # the reset that follows may write into the same arrays
                 obs = copy.deepcopy(obs)
             return obs, np.asarray(reward).item(), bool(terminated), bool(truncated), {}
@@ -68,7 +90,7 @@ def start(env: gymnasium.Env[Any, Any], copies: int) -> AsyncVectorEnv:
                 sys.exit(1)
 
         made.step, made.close = plain_step, close_quietly
-        made.reset = lambda **options: (reset(**options)[0], {})
+        made.reset = lambda **options: (call(reset, **options)[0], {})
         return made
 
     with _without_main():  # and no fork, which is not safe once JAX has started its threads

@@ -76,6 +76,7 @@ def sweep(
 
 def _contenders(agent: Any, env: Any, grid: Any) -> tuple[dict[str, tuple[Agent, Any]], Described]:
     """The agent and the env at each point, by its label."""
+    env = registry.env_factory(env) if isinstance(env, str) else env
     description = describe_source(env)
     base = registry.make_agent(agent, description) if isinstance(agent, str) else agent
     if not isinstance(base, Agent):
@@ -151,8 +152,6 @@ def _changed_env(env: Any, description: Described, constants: dict[str, Any]) ->
         return description.replace(**constants) if constants else description
     if not constants:
         return env
-    if isinstance(env, str):
-        return functools.partial(registry.make_env, env, **constants)
     if not callable(env):
         raise ValueError(
             f"The grid varies {', '.join(constants)}, but a Gymnasium env cannot be copied. Pass "

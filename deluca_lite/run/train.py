@@ -104,7 +104,8 @@ def train(
         seed: Of the episodes and the exploration. The agent's own seed drew its first params.
         callback: Gets the run so far after each chunk of steps. Returning True stops training.
         progress: Whether to show a bar. By default, only on a terminal.
-        checkpoint: A file to keep the run in, rewritten every `checkpoint_seconds` and at the end.
+        checkpoint: A file to keep the run in, rewritten every `checkpoint_seconds`, at the end,
+            and when the env or the callback raises.
         resume: Go on from `checkpoint`, if it exists. On our envs, with the same `steps`, the
             result is that of an unbroken run, bit for bit.
     """
@@ -161,6 +162,10 @@ def train(
         except KeyboardInterrupt:
             reached = chunks[latest[1] - 1].steps
             print(f"Ctrl-C stopped training at step {reached:,}.", file=sys.stderr)
+        except Exception as error:  # such as a fault in a real plant
+            if file and latest[1] > 1 and not isinstance(error, DivergenceError):
+                file.save(_as_chunked(run_so_far()), latest[0])
+            raise
         run = run_so_far(interrupted=chunks[latest[1] - 1].steps < steps)
         if file:
             file.save(_as_chunked(run), latest[0])

@@ -59,16 +59,17 @@ def test_an_env_that_was_made_only_to_size_an_agent_is_closed(monkeypatch):
     assert len(closed) == 1
 
 
-def test_a_file_imports_its_own_neighbours_and_never_anothers(tmp_path, monkeypatch):
+@pytest.mark.parametrize("helper", ["measured_cart.py", "measured_cart/__init__.py"])
+def test_a_file_imports_its_own_neighbours_and_never_anothers(helper, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for mass in (2, 3):
-        (folder := tmp_path / str(mass)).mkdir()
-        (folder / "measured_cart.py").write_text(f"MASS = {mass}.0")
-        (folder / "env.py").write_text(
-            "import deluca_lite as dl\nfrom measured_cart import MASS\n"
-            "class Cart(dl.envs.CartPole):\n    masscart: float = MASS\n"
+        (file := tmp_path / str(mass) / helper).parent.mkdir(parents=True)
+        file.write_text(f"MASS = {mass}.0")
+        (tmp_path / f"{mass}/env.py").write_text(
+            "import deluca_lite as dl, measured_cart\n"
+            "class Cart(dl.envs.CartPole):\n    masscart: float = measured_cart.MASS\n"
         )
     assert dl.make_env(f"{tmp_path}/2/env.py:Cart").masscart == 2
-    with pytest.raises(ImportError, match=r"which may be .*3.* or .*2.measured_cart"):
+    with pytest.raises(ImportError, match=r"get .*2.measured_cart.* in place of .*3.measured_cart"):
         dl.make_env(f"{tmp_path}/3/env.py:Cart")
     del sys.modules["measured_cart"]

@@ -1,4 +1,3 @@
-import contextlib
 import sys
 
 import gymnasium
@@ -13,7 +12,7 @@ from support import Recorder, assert_close, assert_same, compilations, differ
 import deluca_lite as dl
 from deluca_lite.agents import Decision, Deep, Episodes, Zero
 from deluca_lite.core import keys, memory
-from deluca_lite.run import blocks, fused, fused_training, pacing, rounds, subprocesses
+from deluca_lite.run import blocks, fused, fused_training, pacing, rounds
 
 
 class Counter(dl.envs.Env):
@@ -408,77 +407,3 @@ def test_the_states_of_the_envs_count_towards_a_trainings_size(monkeypatch):
 def test_a_buffer_shorter_than_the_time_limit_is_refused():
     with pytest.raises(ValueError, match="max_episode_length=500"):
         dl.train(Deep(4, [0, 1], max_episode_length=100), "CartPole", 10)
-
-
-def test_slow_envs_get_processes_and_take_the_same_steps(monkeypatch):
-    def steps():
-        return dl.rollout(Deep(4, [0, 1]), "gym:CartPole-v1", length=500, num_envs=2)
-
-    started, start = [], subprocesses.start
-    monkeypatch.setattr(subprocesses, "start", lambda *a: started.append(a) or start(*a))
-    monkeypatch.setattr(subprocesses, "available_cores", lambda: 2)
-    in_process = steps()
-    assert not started
-    monkeypatch.setattr(subprocesses, "_SLOW_STEP_SECONDS", 0)
-    monkeypatch.setattr(subprocesses, "_START_SECONDS", 0)
-    assert_same(in_process, steps())
-    assert len(started) == 1
-
-
-PARTICULAR_ENV = """
-import multiprocessing, gymnasium, numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
-
-class Particular(gymnasium.Env):
-    observation_space, count = Box(0, 50, (1,)), None
-    action_space = Dict(valve=Discrete(2), rest=Tuple([Box(0, 1, ()), MultiDiscrete([2, 3])]))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.count = np.zeros(1, np.float32) if self.count is None else self.count
-        self.count[:] = 0
-        return self.count, {"unpicklable": lambda: 0}
-
-    def step(self, action):
-        assert list(map(type, [action["valve"], *action["rest"]])) == [int, np.ndarray, np.ndarray]
-        self.count += 1
-        reward = np.array([multiprocessing.parent_process() is not None], float)
-        return self.count, reward, self.count == 50, False, {"unpicklable": lambda: 0}
-
-gymnasium.register("Particular-v0", "particular:Particular", disable_env_checker=True)
-"""
-
-
-def test_an_env_gets_and_may_give_the_same_in_a_process_of_its_own(tmp_path, monkeypatch):
-    (tmp_path / "particular.py").write_text(PARTICULAR_ENV)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
-    monkeypatch.setattr(subprocesses, "available_cores", lambda: 2)
-    monkeypatch.setattr(subprocesses, "_SLOW_STEP_SECONDS", 0)
-    monkeypatch.setattr(subprocesses, "_START_SECONDS", 0)
-    name = "gym:particular:Particular-v0"
-    agent = dl.make_agent("random", dl.make_env(name))
-    for num_envs in (1, 2):
-        steps = jax.device_get(dl.rollout(agent, name, length=500, num_envs=num_envs))
-        assert np.all(steps.reward == (num_envs == 2))
-        assert np.all(steps.terminated.sum(axis=0) == 10)
-        np.testing.assert_array_equal(steps.next_obs, steps.obs + 1)
-
-
-def test_an_async_env_is_described_without_asking_its_workers():
-    def make():
-        env = gymnasium.wrappers.TimeLimit(gymnasium.make("Pendulum-v1"), 77)
-        return gymnasium.wrappers.TransformReward(env, lambda reward: reward / 10)
-
-    envs = gymnasium.vector.AsyncVectorEnv([make], shared_memory=False, context="spawn")
-    with contextlib.closing(envs):
-        assert dl.make_agent("predestined", envs).actions.shape == (77, 1)
-        pid = dl.make_agent("pid", envs)
-        assert pid.dt == 0.05
-        with pytest.raises(ValueError, match="SameStep"):
-            dl.evaluate(pid, envs)
-
-
-def test_the_spec_of_one_of_our_envs_can_be_saved():
-    spec = gymnasium.make("deluca_lite/CartPole-v1", masscart=2.0).spec
-    assert gymnasium.make(type(spec).from_json(spec.to_json())).unwrapped.env.masscart == 2

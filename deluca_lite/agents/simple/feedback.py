@@ -226,4 +226,6 @@ def _check_observations(name: str, space: Any) -> None:
 
 def _check_actions(name: str, space: Any) -> None:
     if not (spaces.is_continuous(space) or (spaces.is_finite_set(space) and not space.shape)):
-        raise MismatchError(f"{name} needs a Box or Discrete action space, but got {space}.")
+        raise MismatchError(
+            f"{name} needs actions from a Box of floats or a Discrete, but got {space}."
+        )
