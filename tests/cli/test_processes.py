@@ -28,11 +28,21 @@ def test_gymnasiums_warnings_lose_their_colour_codes(start):
     assert "x1b" not in output
 
 
+TWO_PROGRAMS = """
+import jax
+from deluca_lite import cli
+cli.app = lambda **options: jax.numpy.sin(1.0) + 1
+cli.main()
+"""
+
+
 def test_a_damaged_cache_is_reported_once_with_the_fix(start, tmp_path):
-    line, cache = f"-m deluca_lite train zero {SMALL} --steps 9", tmp_path / "cache"
+    (tmp_path / "script.py").write_text(TWO_PROGRAMS)
+    line, cache = "script.py", tmp_path / "cache"
     variables = {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     assert "Warning" not in finish(start(line, **variables))
-    for file in cache.iterdir():
+    assert len(files := list(cache.glob("*-cache"))) > 1
+    for file in files:
         file.write_bytes(file.read_bytes()[:20])
     output = finish(start(line, **variables))
     assert output.count("Warning") == 1
