@@ -41,7 +41,8 @@ def test_a_damaged_cache_is_reported_once_with_the_fix(start, tmp_path):
     line, cache = "script.py", tmp_path / "cache"
     variables = {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     assert "Warning" not in finish(start(line, **variables))
-    assert len(files := list(cache.glob("*-cache"))) > 1
+    files = list(cache.glob("*-cache"))
+    assert len(files) > 1
     for file in files:
         file.write_bytes(file.read_bytes()[:20])
     output = finish(start(line, **variables))
