@@ -19,7 +19,7 @@ def evaluate(
     seed: Annotated[int, typer.Option(help="Of the starts and the exploration.")] = 0,
     explore: Annotated[bool, typer.Option("--explore", help="Act as in training.")] = False,
     log: Annotated[
-        Path | None, typer.Option(help="Save every step for `ope`, as in log.safetensors.")
+        Path | None, terminal.path_option("Save every step for `ope`, as in log.safetensors.")
     ] = None,
     constants: saved_run.Constants = None,
     classes: saved_run.AgentClass = None,

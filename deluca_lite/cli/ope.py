@@ -8,7 +8,7 @@ import typer
 import deluca_lite as dl
 from deluca_lite.cli import saved_run
 from deluca_lite.cli.experiment import split_pair
-from deluca_lite.cli.terminal import say
+from deluca_lite.cli.terminal import path_option, say
 from deluca_lite.report.figures import plot_format
 
 
@@ -17,9 +17,7 @@ def ope(
         Path,
         typer.Argument(help="Our log file, RLlib's JSON lines, a CSV file or a Minari data set."),
     ],
-    agent: Annotated[
-        Path, typer.Option(help="The target: a checkpoint, or the folder of a `train`.")
-    ],
+    agent: Annotated[Path, path_option("The target: a checkpoint, or the folder of a `train`.")],
     gamma: Annotated[float, typer.Option(help="The discount.")] = 0.99,
     epsilon_greedy: Annotated[
         float, typer.Option(help="Mix the target with this share of random actions.")
@@ -37,7 +35,7 @@ def ope(
     time_limit: Annotated[
         int | None, typer.Option(help="Episodes of this many steps timed out.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(help="A PNG, SVG or PDF file to write.")] = None,
+    plot: Annotated[Path | None, path_option("A PNG, SVG or PDF file to write.")] = None,
     seed: Annotated[int, typer.Option(help="Of the bootstrap and FQE.")] = 0,
     classes: saved_run.AgentClass = None,
 ) -> None:

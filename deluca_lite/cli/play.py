@@ -9,7 +9,7 @@ import typer
 
 import deluca_lite as dl
 from deluca_lite.cli import saved_run
-from deluca_lite.cli.terminal import say
+from deluca_lite.cli.terminal import path_option, say
 from deluca_lite.core.env import step_seconds
 from deluca_lite.envs.description import Described, env_name
 from deluca_lite.report.animation import write_gif
@@ -19,9 +19,9 @@ from deluca_lite.run.setting_up import describe_source
 
 def play(
     checkpoint: saved_run.CheckpointPath,
-    gif: Annotated[Path | None, typer.Option(help="Animate the episode into this file.")] = None,
+    gif: Annotated[Path | None, path_option("Animate the episode into this file.")] = None,
     plot: Annotated[
-        Path | None, typer.Option(help="Plot its states and actions into this PNG, SVG or PDF.")
+        Path | None, path_option("Plot its states and actions into this PNG, SVG or PDF.")
     ] = None,
     env: saved_run.OtherEnv = None,
     seed: Annotated[int, typer.Option(help="Of the start.")] = 0,

@@ -9,7 +9,7 @@ import typer
 
 from deluca_lite import report
 from deluca_lite.cli import output
-from deluca_lite.cli.terminal import say
+from deluca_lite.cli.terminal import path_option, say
 from deluca_lite.report.figures import plot_format
 from deluca_lite.report.text import printable
 
@@ -19,7 +19,7 @@ def plot(
         list[Path],
         typer.Argument(help="Our returns.csv or its folder, a monitor file, or a plain CSV."),
     ],
-    out: Annotated[Path | None, typer.Option(help="A PNG, SVG or PDF file to write.")] = None,
+    out: Annotated[Path | None, path_option("A PNG, SVG or PDF file to write.")] = None,
     x: Annotated[str, typer.Option("--x", help="steps or episodes.")] = "steps",
     smooth: Annotated[int | None, typer.Option(help="The moving mean's episodes.")] = None,
     title: Annotated[str | None, typer.Option(help="The plot's title.")] = None,

@@ -1,15 +1,22 @@
 """What the commands share: their options, and printing."""
 
 import contextlib
+import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from deluca_lite import Evaluation, use_all_cores
 from deluca_lite.core.settings import whole_number
 from deluca_lite.report.text import printable
+
+
+def path_option(help: str) -> Any:
+    """Expands a leading ~, which a shell leaves alone in `--out=~/run`."""
+    return typer.Option(help=help, callback=lambda path: path and Path(os.path.expanduser(path)))
+
 
 EnvName = Annotated[
     str | None,
@@ -24,9 +31,9 @@ Overrides = Annotated[
     ),
 ]
 Config = Annotated[
-    Path | None, typer.Option(help="A TOML file of settings, such as a run's settings.toml.")
+    Path | None, path_option("A TOML file of settings, such as a run's settings.toml.")
 ]
-Out = Annotated[Path | None, typer.Option(help="The output folder. [default: a new one in runs/]")]
+Out = Annotated[Path | None, path_option("The output folder. [default: a new one in runs/]")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")]
 TensorBoard = Annotated[bool, typer.Option("--tensorboard", help="Also log to TensorBoard.")]

@@ -45,6 +45,15 @@ def test_a_run_is_never_replaced_unasked(tmp_path):
     assert (tmp_path / "a/notes.txt").read_text() == "mine"
 
 
+def test_a_tilde_in_an_option_is_the_home_folder(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    run(f"train deep {SMALL} --out=~/a")
+    run("plot home/a --out=~/curve.svg")
+    assert (tmp_path / "home/curve.svg").exists()
+    assert not (tmp_path / "~").exists()
+
+
 def test_half_written_files_of_a_killed_command_are_cleared_away():
     run(f"train deep {SMALL} --out a")
     names = ("checkpoint.safetensors", "checkpoints/deep-seed0.safetensors", "mine.safetensors")
