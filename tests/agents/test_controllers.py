@@ -77,6 +77,12 @@ def test_bangbang_switches_outside_its_hysteresis():
     assert outputs(agent, [19.5, 20.5, 21.5, 19.5, 18.5]).tolist() == [1, 1, 0, 0, 1]
 
 
+def test_bangbang_drives_each_entry_of_a_matrix_between_its_own_bounds():
+    high = np.float32([[1, 2], [3, 4]])
+    agent = BangBang(index=[0, 1, 2, 3], action_space=Box(-high, high))
+    assert agent(np.array([-1.0, 1.0, 1.0, -1.0])).tolist() == [[1, -2], [-3, 4]]
+
+
 def test_predestined_holds_or_repeats_and_starts_again():
     assert outputs(Predestined([1, 2], repeat=True), [0] * 3).tolist() == [1, 2, 1]
     agent = Predestined([0.2, 7.0], action_space=Discrete(3))

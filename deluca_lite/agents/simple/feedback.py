@@ -212,8 +212,9 @@ class BangBang(_Feedback):
         low: Any = -1.0
         high: Any = 1.0
         if isinstance(space, Box):
-            low = np.where(space.bounded_below, space.low, np.minimum(space.high - 1, -1)).ravel()
-            high = np.where(space.bounded_above, space.high, np.maximum(low + 1, 1)).ravel()
+            low = np.where(space.bounded_below, space.low, np.minimum(space.high - 1, -1))
+            high = np.where(space.bounded_above, space.high, np.maximum(low + 1, 1))
+            low, high = low.ravel(), high.ravel()
         elif space is not None:
             low, high = spaces.all_actions(space).min(), spaces.all_actions(space).max()
         return high if self.below is None else self.below, low if self.above is None else self.above
