@@ -148,8 +148,10 @@ def with_preset(name: str, env_id: str | None, settings: dict[str, Any]) -> dict
 def agents_that_fit(env: Described) -> list[str]:
     fitting = []
     for name, listing in (AGENTS | GAME_AGENTS).items():
+        # A search takes any agent, and by default a linear policy.
+        acting = agents.LinearPolicy if issubclass(listing.cls, agents.ZeroOrder) else listing.cls
         try:
-            listing.cls.check_env(env)
+            acting.check_env(env)
         except MismatchError:
             continue
         fitting.append(name)

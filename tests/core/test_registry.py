@@ -5,6 +5,7 @@ import tomllib
 import gymnasium
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.spaces import Box, MultiDiscrete
 from support import DC_MOTOR
 
 import deluca_lite as dl
@@ -31,6 +32,18 @@ from deluca_lite.catalog import ENVS
 def test_mistakes_are_explained(call, message):
     with pytest.raises((FileNotFoundError, TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "actions", [Box(0, 3, (2,), int), Box(-1, 1, (2, 2)), MultiDiscrete([2, 3])], ids=str
+)
+def test_a_mismatch_suggests_only_agents_that_can_be_made(actions):
+    env = gymnasium.Env()
+    env.observation_space, env.action_space = Box(-1, 1, (3,)), actions
+    with pytest.raises(dl.MismatchError) as caught:
+        dl.make_agent("dqn", env)
+    for name in str(caught.value).rpartition(": ")[2].removesuffix(".").split(", "):
+        assert dl.make_agent(name, env).action_space == actions
 
 
 def test_presets_apply_to_gymnasiums_env_too_and_can_be_overridden():
