@@ -1,7 +1,8 @@
 """The package's own exceptions, and wording that many of its messages share."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -19,6 +20,15 @@ class DivergenceError(FloatingPointError):
         super().__init__(message)
         self.step = step
         self.run = run
+
+
+@contextlib.contextmanager
+def as_mismatch() -> Iterator[None]:
+    """Around a check of a space: the `TypeError` for one of the wrong kind becomes a mismatch."""
+    try:
+        yield
+    except TypeError as error:
+        raise MismatchError(str(error)) from None
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

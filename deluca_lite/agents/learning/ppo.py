@@ -12,7 +12,7 @@ from deluca_lite.agents.learning.critic import Critic, RewardScale
 from deluca_lite.agents.learning.lesson import Lesson, Shapeable
 from deluca_lite.agents.learning.neural import NeuralAgent, check_architecture
 from deluca_lite.core import keys
-from deluca_lite.core.errors import MismatchError
+from deluca_lite.core.errors import as_mismatch
 from deluca_lite.core.settings import Count, Fraction, NonNegative, Positive
 from deluca_lite.core.tracing import PyTree, select, zeros_like
 from deluca_lite.core.trajectory import Batch, Decision
@@ -90,7 +90,8 @@ class PPO(Shapeable, NeuralAgent):
     def setup(self) -> None:
         super().setup()
         self._check_shaping()
-        _head_for(self.action_space, self.squash)
+        with as_mismatch():
+            self._head()
         check_architecture("PPO's actor", self.actor)
         check_architecture("PPO's critic", self.critic)
         size = self.horizon * self.num_envs
@@ -102,7 +103,8 @@ class PPO(Shapeable, NeuralAgent):
 
     @classmethod
     def check_env(cls, env: Any) -> None:
-        _head_for(env.action_space, squash=False)
+        with as_mismatch():
+            action_head(env.action_space)
 
     def value(self, obs: Any) -> jax.Array:
         """The critic's estimate of the discounted return, for one observation or a batch."""
@@ -263,13 +265,6 @@ class PPO(Shapeable, NeuralAgent):
     def _value(self, learner: _Learner, features: jax.Array) -> jax.Array:
         value = self._critic().values(learner.critic, learner.popart, features)
         return value if learner.reward_scale is None else value * learner.reward_scale.size
-
-
-def _head_for(space: Any, squash: bool) -> Head:
-    try:
-        return action_head(space, squash)
-    except TypeError as error:
-        raise MismatchError(str(error)) from None
 
 
 def _deal(key: jax.Array, epochs: int, minibatches: int, size: int) -> jax.Array:

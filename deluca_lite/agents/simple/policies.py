@@ -11,7 +11,7 @@ import numpy as np
 from deluca_lite import nets
 from deluca_lite.core import small, spaces
 from deluca_lite.core.agent import Agent
-from deluca_lite.core.errors import MismatchError
+from deluca_lite.core.errors import as_mismatch
 from deluca_lite.core.settings import Sizes
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.core.trajectory import Decision
@@ -33,10 +33,8 @@ class Policy(Agent):
 
     @classmethod
     def check_env(cls, env: Any) -> None:
-        try:
+        with as_mismatch():
             spaces.map_space(_output_size, env.action_space)
-        except TypeError as error:
-            raise MismatchError(str(error)) from None
 
     def init_network(self, key: jax.Array, inputs: int, outputs: int) -> dict[str, Any]:
         raise NotImplementedError
