@@ -1,6 +1,7 @@
 """The pytree base of agents, envs and search strategies."""
 
 import contextlib
+import copy
 import dataclasses
 import inspect
 import sys
@@ -179,7 +180,9 @@ class Module(metaclass=_Constructor):
         return self._values()
 
     def __setstate__(self, values: dict[str, Any]) -> None:
-        vars(self).update(values, _owner=current_trace(), _shared=True)
+        # A module inside this one, such as a controller's model, can be changed in place.
+        inner = {name: copy.copy(v) for name, v in values.items() if isinstance(v, Module)}
+        vars(self).update(values | inner, _owner=current_trace(), _shared=True)
         self._seal()
 
     # Bookkeeping that is no part of the pytree:

@@ -1,5 +1,7 @@
 """The linear controllers and the planners, in closed loop."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,6 +61,14 @@ def test_an_agent_keeps_its_own_model_and_never_sees_the_disturbance(tmp_path):
     assert agent.model.disturbance is None
     agent.save(tmp_path / "lqr.safetensors")
     np.testing.assert_array_equal(dl.load(tmp_path / "lqr.safetensors").K, agent.K)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, dl.agents.Agent.frozen])
+def test_a_copy_of_an_agent_does_not_share_its_model(duplicate):
+    agent = dl.make_agent("lqr", Pendulum(g=9.0))
+    kept = duplicate(agent)
+    agent.model.g = 1.0
+    assert kept.model.g == 9.0
 
 
 @pytest.mark.parametrize(
