@@ -133,15 +133,22 @@ class Target:
 
     def action_indices(self, log: Log, count: int) -> np.ndarray:
         """The place of each logged action among the policy's `count` probabilities."""
-        space: Any = next(
-            s for s in (self.action_space, log.action_space, Discrete(count)) if s is not None
-        )
+        known = self.action_space if self.action_space is not None else log.action_space
+        space: Any = Discrete(count) if known is None else known
         if not spaces.is_finite_set(space) or space.n != count:
             raise ValueError(
                 f"The policy gives probabilities of {count} actions, but the log's action space is "
                 f"{space}. For continuous actions, pass a stochastic agent."
             )
-        action = _fitted(log, "action", space)
+        try:
+            action = _fitted(log, "action", space)
+        except ValueError as error:
+            if known is not None:
+                raise
+            raise ValueError(
+                f"{error} That space is assumed from the policy's {count} probabilities. If the "
+                "actions are numbered otherwise, set log.action_space."
+            ) from None
         log._require_probabilities()
         if isinstance(space, Discrete):
             return action - int(space.start)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -284,3 +284,13 @@ def test_a_wild_estimate_does_not_flatten_the_plot(tmp_path):
     assert results["is"].v_target > 1e9
     assert ax.get_xlim()[0] < results["wis"].v_target < ax.get_xlim()[1] < 1000
     assert f"{results['is'].v_target:.4g}" in [text.get_text() for text in ax.texts]
+
+
+@pytest.mark.parametrize("method", ["is", "dr"])
+def test_a_function_scores_actions_numbered_from_one_once_the_log_has_their_space(method):
+    actions = np.tile([1, 2, 3], 10)
+    log = Log(np.zeros(30, int), actions, actions, None, np.ones(30), None, np.log([1 / 3] * 30))
+    with pytest.raises(ValueError, match=r"row 2.*got 3.*set log\.action_space"):
+        estimate(log, always(0, 0, 1), method)
+    log.action_space = Discrete(3, start=1)
+    assert estimate(log, always(0, 0, 1), method).v_target == pytest.approx(3, abs=1e-3)
