@@ -20,7 +20,7 @@ _MOST_IN_A_KERNEL = 4096
 """Env steps. From JAX 0.12.2, a loop that keeps many more is not compiled as one kernel."""
 
 _SHORTEST = 16
-"""Steps in a scan that is worth a kernel. It takes twice as many to be worth padding."""
+"""Steps in a scan that is worth a kernel. It takes twice as many to be worth a remainder."""
 
 
 def scan(
@@ -66,24 +66,28 @@ def _stack(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> PyTree:
     size = _short_length(length, num_envs)
     if size == length:
         return stacking.scan(step, carry, inputs)[1]
-    count = math.ceil(length / size)
+    count, rest = divmod(length, size)
 
     def fold(leaf: jax.Array) -> jax.Array:
-        padded = jnp.concatenate([leaf, leaf[: count * size - length]])
-        return padded.reshape(count, size, *leaf.shape[1:])
+        return leaf[: count * size].reshape(count, size, *leaf.shape[1:])
 
     short_scan = functools.partial(jax.lax.scan, step)
-    _, outputs = jax.lax.scan(short_scan, carry, jax.tree.map(fold, inputs))
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:length], outputs)
+    carry, outputs = jax.lax.scan(short_scan, carry, jax.tree.map(fold, inputs))
+    outputs = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
+    if not rest:
+        return outputs
+    # Padding would compile sooner, but NaN in a step past the end would reach the gradient.
+    _, last = short_scan(carry, jax.tree.map(lambda leaf: leaf[-rest:], inputs))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, last)
 
 
 def _short_length(length: int, num_envs: int) -> int:
-    """The steps in each short scan. A divisor of `length` is best, as padding takes a copy."""
+    """The steps in each short scan. A divisor of `length` is best, as a remainder takes a copy."""
     if not has_tiled_kernels():
         return length
     most = _MOST_IN_A_KERNEL // num_envs
-    padded = math.ceil(length / math.ceil(length / most)) if most >= 2 * _SHORTEST else length
-    return next((size for size in range(most, _SHORTEST - 1, -1) if length % size == 0), padded)
+    uneven = min(most, length) if most >= 2 * _SHORTEST else length
+    return next((size for size in range(most, _SHORTEST - 1, -1) if length % size == 0), uneven)
 
 
 def _write(

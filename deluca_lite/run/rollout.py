@@ -78,7 +78,7 @@ def _fused(
     rows = blocks.scan(record, carry, draw, (length, num_envs), mesh, into)
     # NaN and infinity survive a sum, which only reads. With any operation before the sum, XLA may
     # write a second array, which slows the largest rollouts by a third.
-    leaves = jax.tree.leaves((rows.action, rows.reward, rows.next_obs))
+    leaves = jax.tree.leaves((rows.obs, rows.action, rows.reward, rows.next_obs))
     total = sum(leaf.sum() for leaf in leaves if leaf.dtype.kind == "f")
     return rows, jnp.isfinite(total) & ~jnp.isnan(rows.log_prob.sum())
 

@@ -275,6 +275,32 @@ def test_rollout_is_differentiable():
     assert total(0.2)[1] == pytest.approx(float(slope), rel=0.02)
 
 
+def test_a_rollouts_gradient_holds_no_step_past_its_end(monkeypatch):
+    class Finite(Counter):
+        max_steps, action_space = 99, Box(-9, 9, (1,))
+
+        def reward(self, state, action, next_state):
+            return action[0] * jnp.sqrt(37 - next_state[0])
+
+    def total(gain):
+        agent = dl.agents.PID(gain, ki=0, kd=0, setpoint=1)
+        return dl.rollout(agent, Finite(), length=37, num_envs=128).reward.sum() / 128
+
+    monkeypatch.setattr(blocks, "has_tiled_kernels", lambda: True)
+    assert 37 % blocks._short_length(37, 128)
+    count = np.arange(37)
+    assert jax.grad(total)(0.1) == pytest.approx((1 - count) @ np.sqrt(36 - count), rel=1e-4)
+
+
+def test_rollout_finds_nan_in_an_episodes_first_observation():
+    class Ratio(Counter):
+        def observe(self, state):
+            return state / state
+
+    with pytest.raises(dl.DivergenceError, match="at step 1"):
+        dl.rollout(Zero([0, 1]), Ratio(), 5)
+
+
 def test_divergence_says_when_and_keeps_the_last_finite_run():
     agent, env = Deep(1, [0, 1], max_episode_length=3), Counter(broken_at=2)
     for drive in (dl.rollout, dl.evaluate, dl.train):
