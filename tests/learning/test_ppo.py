@@ -69,6 +69,13 @@ def test_an_equinox_actor_is_saved_and_loaded(tmp_path):
     assert_same(agent, loaded)
 
 
+def test_a_network_learns_in_floats_of_its_own():
+    narrow = nets.Network(lambda key, *shape: jnp.zeros(shape, jnp.bfloat16), lambda w, x: x @ w)
+    agent = trained(make(actor=narrow), for_matching=1)
+    assert agent.params["actor"].dtype == jnp.bfloat16
+    assert np.all(np.diag(agent.action_probs(STARTS)) > 0.75)
+
+
 def test_the_entropy_bonus_keeps_the_policy_open():
     probs = trained(make(entropy_coef=10), for_matching=1).action_probs(STARTS)
     # Standardised advantages are about ±1, so the optimum is softmax([1, −1] / 10).

@@ -13,7 +13,7 @@ from deluca_lite.core.agent import Agent
 from deluca_lite.core.optimizers import make_clipped_optimizer
 from deluca_lite.core.schedules import Steps
 from deluca_lite.core.settings import Count, Fraction, NonNegative, Positive, Sizes
-from deluca_lite.core.tracing import PyTree
+from deluca_lite.core.tracing import PyTree, cast_like
 from deluca_lite.nets import Encoder, Moments, observation_encoder
 
 _FEATURE_LIMIT = 10.0
@@ -110,9 +110,11 @@ class NeuralAgent(Agent):
         self, weights: PyTree, state: PyTree, gradient: PyTree, progress: jax.Array
     ) -> tuple[PyTree, PyTree]:
         """The weights and the optimiser's state after one clipped, scheduled step."""
-        steps, state = self._optimizer().update(gradient, state, weights)
+        steps, new_state = self._optimizer().update(gradient, state, weights)
         share = 1 - self.learning_rate_decay * progress
-        return jax.tree.map(lambda old, step: old + share * step, weights, steps), state
+        moved = jax.tree.map(lambda old, step: old + share * step, weights, steps)
+        # A user's network may have narrower floats than the settings do.
+        return cast_like((moved, new_state), (weights, state), "The optimiser's step")
 
     def _for_observations(self, method: Callable[..., jax.Array], state: Any, obs: Any) -> Any:
         """`method(agent, state, features)`, for a user's observation or batch of them."""
