@@ -18,7 +18,9 @@ Seeds = Annotated[str | None, typer.Option(help="How many, or which, as in [3,4]
 Coordinator = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="In a cluster, where process 0 listens.")
 ]
-Processes = Annotated[int | None, typer.Option(help="In a cluster, how many there are.")]
+Processes = Annotated[
+    int | None, typer.Option(help="In a cluster, how many there are. 1 keeps srun's tasks apart.")
+]
 ProcessId = Annotated[int | None, typer.Option(help="In a cluster, this one's number, from 0.")]
 
 

@@ -11,6 +11,11 @@ import jax
 
 from deluca_lite.run import addresses, agreement, exchange, interrupts
 
+RUN_APART = (
+    "Start a single process, or give each its own seeds and folder and join no cluster. Under "
+    "srun, that takes --processes 1."
+)
+
 _SILENCE_SECONDS = 30
 _QUIET_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 10, 300
 
@@ -21,14 +26,16 @@ def join_cluster(
     """Join the processes that will share each `compare` and `sweep`. Call it before computing.
 
     Every process then makes the same calls and gets the same results. Only process 0 touches
-    checkpoints. What is not given comes from Slurm's variables. Under `srun -n1` it does nothing.
+    the checkpoints of those two; `train` is not shared. What is not given comes from Slurm's
+    variables. Under `srun -n1`, or given only `processes=1`, it does nothing.
 
     Args:
         coordinator: `host:port` of process 0.
         processes: How many there are.
         process_id: This one's number, from 0.
     """
-    if _slurm_tasks() == 1 and coordinator is processes is process_id is None:
+    is_alone = (_slurm_tasks() if processes is None else processes) == 1
+    if is_alone and coordinator is process_id is None:
         return
     if processes is None and is_slurm_step():
         processes = _slurm_tasks()

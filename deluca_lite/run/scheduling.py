@@ -17,6 +17,7 @@ from deluca_lite.core.files import PathLike
 from deluca_lite.core.settings import whole_number
 from deluca_lite.run import exchange, lanes
 from deluca_lite.run.agreement import check_same_work
+from deluca_lite.run.cluster import RUN_APART
 from deluca_lite.run.evaluate import check_episodes
 from deluca_lite.run.jobs import Job, Result, Shelf, decode, encode, stopwatch
 from deluca_lite.run.progress import progress_bar
@@ -100,7 +101,7 @@ def _jobs(label: str, agent: Agent, env: Any, seeds: Sequence[int]) -> list[Job]
     elif jax.process_count() > 1:
         raise ValueError(
             f"{label} runs on a Gymnasium env, but only compiled envs are shared among processes. "
-            "Start a single process, or give each its own seeds and folder."
+            + RUN_APART
         )
     return [Job(label, agent, env, description, seed) for seed in seeds]
 

@@ -12,6 +12,7 @@ from deluca_lite import report
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.files import PathLike
+from deluca_lite.run.cluster import RUN_APART
 from deluca_lite.run.evaluate import Evaluation, evaluate
 from deluca_lite.run.jobs import Job, Result, Shelf, stopwatch
 from deluca_lite.run.seated import player_labels
@@ -66,8 +67,7 @@ def run_pair(
     label, learns = jobs[0].label, jobs[0].agent.learns
     if jax.process_count() > 1:
         raise ValueError(
-            f"{label} is a Pair, whose runs are not shared among processes. Start a single "
-            "process, or give each its own seeds and folder."
+            f"{label} is a Pair, whose runs are not shared among processes. {RUN_APART}"
         )
     shelf = None if checkpoints is None else Shelf(Path(checkpoints), steps, episodes)
     scores, curves, failures = np.full((len(jobs), 2), np.nan), [], {}

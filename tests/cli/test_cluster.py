@@ -162,3 +162,9 @@ def test_a_script_runs_as_the_only_task_of_srun(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "1")
     dl.join_cluster()
     assert not jax.distributed.is_initialized()
+
+
+def test_a_task_of_srun_can_work_apart(start, tmp_path):
+    line = "compare zero --env gym:CartPole-v1 --episodes 1 --seeds [1] --processes 1 --out own"
+    finish(start(f"-m deluca_lite {line}", SLURM_STEP_NUM_TASKS="2", SLURM_PROCID="1", **ON_CPU))
+    assert (tmp_path / "own/checkpoints/zero-seed1.safetensors").exists()
