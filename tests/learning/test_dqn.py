@@ -1,3 +1,5 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -58,6 +60,17 @@ def test_each_target_values_its_own_policy(variant, second_step):
     agent = trained(make(variant), length=2, for_matching=1)
     np.testing.assert_allclose(agent.q_values(STARTS), np.eye(2) + GAMMA * second_step, atol=0.07)
     np.testing.assert_allclose(agent.action_probs(STARTS), 0.25 + 0.5 * np.eye(2))
+
+
+def test_a_float32_network_learns_under_x64():
+    narrow = nets.Network(
+        lambda key, inputs, outputs: jnp.zeros((inputs + 1, outputs), jnp.float32),
+        lambda weights, x: jnp.append(x, 1) @ weights,
+    )
+    with jax.enable_x64(True):
+        agent = trained(make(network=narrow, dueling=False), for_matching=1)
+        np.testing.assert_allclose(agent.q_values(STARTS), np.eye(2), atol=0.06)
+    assert agent.params["network"].dtype == jnp.float32
 
 
 def test_quantiles_find_the_spread_of_the_return():
