@@ -48,13 +48,15 @@ def fingerprint(value: Any) -> Hashable:
     """A hashable stand-in for a static value. Spaces have no hash, and compare approximately."""
     if isinstance(value, gymnasium.Space):
         return repr(space_to_json(value))
+    # Named tuples or enums of two classes may be equal, yet have other methods.
+    kind = None if type(value).__module__ in ("builtins", "numpy") else type(value)
     if isinstance(value, Mapping):  # in order, since code may loop over it
-        return Mapping, *((key, fingerprint(item)) for key, item in value.items())
+        return kind or Mapping, *map(fingerprint, value.items())
     if isinstance(value, list | tuple):
-        return tuple(fingerprint(item) for item in value)
+        return kind or tuple, *map(fingerprint, value)
     if not isinstance(value, Hashable):
         raise TypeError(f"Cannot keep {value!r}: expected numbers, arrays or a hashable value.")
-    return value
+    return kind, value
 
 
 def unshared(value: Any) -> Any:

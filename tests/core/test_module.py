@@ -1,3 +1,5 @@
+from collections import namedtuple
+from enum import IntEnum
 from typing import Any
 
 import jax
@@ -88,3 +90,15 @@ def test_an_edit_in_place_is_refused_and_reaches_no_other_module():
 
 def test_dicts_in_another_order_do_not_share_a_compilation():
     assert [first_cell(Board(cells)) for cells in ({"a": 1, "b": 2}, {"b": 2, "a": 1})] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda name: namedtuple(name, "n")(2), lambda name: IntEnum(name, "one").one]
+)
+def test_equal_values_of_two_classes_do_not_share_a_compilation(make):
+    name_length = jax.jit(lambda board: len(type(board.cells).__name__))
+    assert [name_length(Board(make(name))) for name in ("A", "BB")] == [1, 2]
+
+
+def test_equal_builtin_values_have_one_structure():
+    assert jax.tree.structure(Board(["a", 1])) == jax.tree.structure(Board(("a", np.int64(1))))
