@@ -30,6 +30,8 @@ class Packing:
 
     def pack(self, tree: PyTree) -> jax.Array:
         def as_words(leaf: jax.Array) -> jax.Array:
+            if leaf.dtype.kind == "c":
+                leaf = jnp.stack([leaf.real, leaf.imag], axis=-1)
             if leaf.dtype != bool:
                 bits = np.dtype(f"u{min(leaf.dtype.itemsize, _WORD)}")
                 leaf = jax.lax.bitcast_convert_type(leaf, bits)
@@ -41,6 +43,9 @@ class Packing:
         def from_words(part: jax.Array, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
             if dtype.kind == "b":
                 return part.reshape(shape) != 0
+            if dtype.kind == "c":
+                pairs = from_words(part, (*shape, 2), np.finfo(dtype).dtype)
+                return jax.lax.complex(pairs[..., 0], pairs[..., 1])
             if dtype.itemsize > _WORD:
                 return jax.lax.bitcast_convert_type(part.reshape(*shape, 2), dtype)
             bits = part.reshape(shape).astype(f"u{dtype.itemsize}")

@@ -170,8 +170,7 @@ def _judge(flags: int, *facts: bool) -> tuple[lifecycle.Verdict, bool]:
 
 def _is_packable(memory: PyTree) -> bool:
     leaves = tree_leaves(memory)
-    are_real = not any(keys.is_key(leaf) or leaf.dtype.kind == "c" for leaf in leaves)
-    return are_real and sum(leaf.size for leaf in leaves) <= _MOST_PACKED
+    return not any(map(keys.is_key, leaves)) and sum(leaf.size for leaf in leaves) <= _MOST_PACKED
 
 
 def _write(arrays: PyTree, values: PyTree, index: Any = ...) -> None:

@@ -14,6 +14,8 @@ def test_every_dtype_crosses_to_the_host_and_back_bit_for_bit(x64):
     dtypes += [np.int64, np.float64] * x64
     shapes = [(), (0,), (3,), (2, 1, 3)]
     tree = [(50 * random.normal(size=s)).astype(int).astype(d) for d in dtypes for s in shapes]
+    waves = [np.exp(1j * random.normal(size=s)) for s in shapes]
+    tree += [wave.astype(d) for d in [np.complex64] + [np.complex128] * x64 for wave in waves]
     with jax.enable_x64(x64):
         assert_same(jax.jit(Parcel.of)(tree).open(), tree)
         packing = Packing.of(tree)
