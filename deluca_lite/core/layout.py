@@ -49,7 +49,7 @@ def fingerprint(value: Any) -> Hashable:
     if isinstance(value, gymnasium.Space):
         return repr(space_to_json(value))
     # Named tuples or enums of two classes may be equal, yet have other methods.
-    kind = None if type(value).__module__ in ("builtins", "numpy") else type(value)
+    kind: Any = None if type(value).__module__ in ("builtins", "numpy") else type(value)
     if isinstance(value, Mapping):  # in order, since code may loop over it
         return kind or Mapping, *map(fingerprint, value.items())
     if isinstance(value, list | tuple):

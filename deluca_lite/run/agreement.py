@@ -44,6 +44,7 @@ def check_same_work(jobs: Sequence[Job], steps: int, episodes: int) -> None:
     one_of_each = {job.label: job for job in jobs}
     work = {
         "versions": {"deluca_lite": __version__, "jax": jax.__version__},
+        "jax_enable_x64": jax.config.values["jax_enable_x64"],
         "steps": steps,
         "episodes": episodes,
         "seeds": list(dict.fromkeys(job.seed for job in jobs)),

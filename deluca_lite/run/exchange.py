@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from deluca_lite.core import sharding
+from deluca_lite.core import keys, sharding
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.run.interrupts import holding_ctrl_c
 
@@ -61,11 +61,9 @@ def fetch(tree: PyTree) -> PyTree:
     """Arrays that were spread over the devices, whole and on the host of every process."""
     if jax.process_count() == 1:
         return jax.device_get(tree)
-    from jax.experimental import multihost_utils
-
     jax.block_until_ready(tree)  # so that a fault of our own is not blamed on another process
     with _exchange("arrays"):
-        return multihost_utils.process_allgather(tree, tiled=True)
+        return jax.tree.map(_whole, tree)
 
 
 def leave() -> None:
@@ -105,6 +103,15 @@ def _exchange(topic: str, number: int = 0) -> Iterator[list[int]]:
             _Link.is_broken = True
             reason = "has lost touch with another, which has probably stopped."
             raise _close(reason, f"\nThe connection failed with: {error}") from error
+
+
+def _whole(leaf: jax.Array) -> Any:
+    from jax.experimental import multihost_utils
+
+    if keys.is_key(leaf):
+        data = _whole(jax.random.key_data(leaf))
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+    return multihost_utils.process_allgather(leaf, tiled=True)
 
 
 def _code(topic: str) -> int:

@@ -74,7 +74,13 @@ attempt(dl.compare, ["zero"], env.replace(length=0.5 + own), 1, 2)
 agent = dl.make_agent("linear", env)
 agent.params = jax.tree.map(lambda value: value + own, agent.params)
 attempt(dl.compare, {"mine": agent}, env, 1, 2)
+with jax.enable_x64(own == 1):
+    attempt(dl.compare, ["zero"], env, 1, 2)
 attempt(dl.compare, ["zero"], env.replace(length=0.5 + own * 1e-7), 1, 2, episodes=2)
+
+seeded = jax.random.split(jax.random.key(7, impl=dl.core.keys.KIND), 2)
+spread = dl.run.devices.put(seeded, dl.run.devices.mesh_for(2))
+attempt(lambda: f"same keys {(exchange.fetch([spread])[0] == seeded).tolist()}")
 
 agent = dl.make_agent("deep", env)
 size = dl.run.fused_training.working_size(agent, env)
@@ -99,8 +105,9 @@ def test_processes_refuse_other_work_and_stay_in_step(start, tmp_path):
     address = free_address()
     writer, other = map(finish, [start(f"script.py {address} {i}", **ON_CPU) for i in (0, 1)])
     for output in (writer, other):
-        assert output.count("ValueError") == output.count("Process 1 was given other work") == 3
+        assert output.count("ValueError") == output.count("Process 1 was given other work") == 4
         assert "| zero" in output  # a setting that only rounds differently
+        assert "same keys [True, True]" in output
         assert "width 4\n" in output  # half of the smaller memory, for both on this machine
         assert "in step" in output
         assert "is in another call" in output
@@ -108,6 +115,7 @@ def test_processes_refuse_other_work_and_stay_in_step(start, tmp_path):
     assert "seeds is [0, 2], not [0, 1]" in other
     assert "zero env length is 1.5, not 0.5" in other
     assert "mine first_params" in other
+    assert "jax_enable_x64 is True, not False" in other
     assert "interrupted" in writer
     assert "KeyboardInterrupt" in other
 
