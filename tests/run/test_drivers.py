@@ -88,6 +88,25 @@ def test_evaluate_gives_exactly_the_episodes_asked_for(make):
     assert dl.evaluate(Zero([0, 1]), make(), episodes=5).returns.tolist() == [3] * 5
 
 
+@pytest.mark.parametrize("episodes", [1, 9])
+def test_padding_never_steps_from_a_terminal_state(episodes):
+    seen = set()
+
+    class Watched(Counter):
+        max_steps = 30
+
+        def dynamics(self, state, action, key):
+            jax.debug.callback(lambda count: seen.add(count.item()), state)
+            return state + 1 + action
+
+        def terminal(self, state):
+            return state[0] >= 6
+
+    dl.evaluate(dl.make_agent("random", Watched()), Watched(), episodes)
+    jax.effects_barrier()
+    assert max(seen) in (4, 5)
+
+
 def test_a_gymnasium_env_is_stepped_no_more_than_the_budget():
     dl.train(Deep(1, [0, 1]), env := GymCounter(), steps=20)
     assert env.steps == 20
