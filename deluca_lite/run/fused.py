@@ -261,17 +261,21 @@ def _finish(
     explore: bool,
     keep: bool,
 ) -> Finished:
-    starts = workers.state
+    # `dynamics` might never return from a terminal state, so padding repeats the last step or steps
+    # from the start, whichever XLA makes faster.
+    starts, repeats = workers.state, has_tiled_kernels()
 
     def step(carry: Any, noise: Any) -> Any:
         workers, running = carry
-        # Padding steps from the start, since `dynamics` might never return from a terminal state.
-        workers = workers._replace(state=select(running, workers.state, starts))
+        if not repeats:
+            workers = workers._replace(state=select(running, workers.state, starts))
         moved, row, sound = _step_all(agent, scalars.join(params), env, workers, noise, explore)
         sound = fence(sound.astype(float_dtype())) > 0  # else each use runs the policy again
         moved = moved._replace(earned=jnp.where(sound, moved.earned, jnp.nan))
-        workers = select(running, moved, workers)._replace(state=moved.state)
-        return (workers, running & sound & ~row.done), row._replace(valid=running) if keep else None
+        goes_on = running & sound & ~row.done
+        state = select(goes_on, moved.state, workers.state) if repeats else moved.state
+        workers = select(running, moved, workers)._replace(state=state)
+        return (workers, goes_on), row._replace(valid=running) if keep else None
 
     def run_block(carry: Any, index: Any) -> Any:
         return stacking.scan(step, carry, noise_for(index))

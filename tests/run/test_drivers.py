@@ -89,7 +89,9 @@ def test_evaluate_gives_exactly_the_episodes_asked_for(make):
 
 
 @pytest.mark.parametrize("episodes", [1, 9])
-def test_padding_never_steps_from_a_terminal_state(episodes):
+@pytest.mark.parametrize("tiled", [False, True])
+def test_padding_never_steps_from_a_terminal_state(episodes, tiled, monkeypatch):
+    monkeypatch.setattr(fused, "has_tiled_kernels", lambda: tiled)
     seen = set()
 
     class Watched(Counter):
