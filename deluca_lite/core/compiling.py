@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from deluca_lite.core.tracing import EAGER, Tree, current_trace, is_float
 
@@ -39,6 +40,18 @@ def drawn_once(numbers: Tree) -> Tree:
     """Random `numbers`, whose hash of 200 operations would else be compiled for every slice."""
     fenced = jax.tree.map(lambda leaf: fence(leaf) if is_float(leaf) else leaf, numbers)
     return jax.lax.optimization_barrier(fenced)
+
+
+def unhoisted(result: jax.Array) -> jax.Array:
+    """A `result` of a loop, with a hint that XLA move none of the work out of that loop.
+
+    The first operations of a hash do not depend on the key. Moved out, they become a few more
+    kernels to compile for every draw. That is a bad trade where each turn of the loop is long.
+    """
+    if jax.default_backend() != "cpu":
+        return result
+    hinted: jax.Array = set_xla_metadata(result, _xla_disable_loop_instr_hoisting=True)
+    return hinted
 
 
 def in_turn(function: Callable[[jax.Array], Tree], rows: jax.Array) -> Tree:

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from deluca_lite.agents.learning.neural import NeuralAgent
 from deluca_lite.core import keys, lifecycle, memory
-from deluca_lite.core.compiling import HastyJit, compile_ahead
+from deluca_lite.core.compiling import HastyJit, compile_ahead, unhoisted
 from deluca_lite.core.schedules import Steps
 from deluca_lite.core.tracing import (
     PyTree,
@@ -31,6 +31,9 @@ from deluca_lite.run.rounds import NEVER, Carry, Endings, Round, collect, round_
 
 _FEWEST_PRODUCTS_ALONE = 2**21
 """With fewer minibatch rows times params, runs learn faster side by side."""
+
+_LONG_ROUND = 16
+"""Steps that, with a network's update, outweigh computing an env's constants again each round."""
 
 
 def first_carry(agent: Any, env: Any, params: PyTree, learner: PyTree, first_keys: Any) -> Carry:
@@ -108,8 +111,9 @@ def run_chunk(
     zero = jnp.zeros((), jnp.int32)
     log = zeros_like(Endings(jnp.zeros((), float_dtype()), zero, zero), rounds, slots)
     tally = batched_as((zero, NEVER, log), carry.key)
-    carry, _, *report = jax.lax.while_loop(goes_on, run_round, (carry, zero, *tally))
-    return carry, report
+    carry, _, used, *rest = jax.lax.while_loop(goes_on, run_round, (carry, zero, *tally))
+    is_long = isinstance(agent, NeuralAgent) and agent.learns and slots >= _LONG_ROUND
+    return carry, [unhoisted(used) if is_long else used, *rest]
 
 
 def _is_finite(params: PyTree) -> jax.Array:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from deluca_lite.core.compiling import fence
+from deluca_lite.core.compiling import fence, unhoisted
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32])
@@ -17,6 +17,28 @@ def test_a_fence_changes_no_value_and_no_derivative(dtype):
     assert np.asarray(fenced[:-1]).tobytes() == values[:-1].tobytes()
     assert jnp.isnan(fenced[-1])
     assert (slopes == 1).all()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU gets the hint.")
+@pytest.mark.parametrize("transform", [lambda same: same, jax.vmap], ids=["alone", "vmapped"])
+def test_an_unhoisted_loop_draws_the_same_in_fewer_kernels(transform):
+    def compiled(hint):
+        def total(seed, turns):
+            def add_draw(turn, total):
+                key = jax.random.key(seed + turn, impl="philox4x32")
+                return total + jax.random.bits(key, (16,), jnp.uint32)
+
+            return hint(jax.lax.fori_loop(0, turns, add_draw, jnp.zeros(16, jnp.uint32)))
+
+        def run(seeds, turns):
+            return transform(lambda seed: total(seed, turns))(seeds)
+
+        return jax.jit(run).lower(seeds, 3).compile()
+
+    seeds = jnp.arange(2) if transform is jax.vmap else 0
+    plain, hinted = compiled(lambda same: same), compiled(unhoisted)
+    np.testing.assert_array_equal(hinted(seeds, 3), plain(seeds, 3))
+    assert hinted.as_text().count(" fusion(") < plain.as_text().count(" fusion(")
 
 
 OUTLIVING = """

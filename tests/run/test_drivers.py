@@ -201,6 +201,21 @@ def test_a_new_seed_learning_rate_mass_or_budget_does_not_recompile():
     assert compiled == []
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU gets the hint.")
+@pytest.mark.parametrize(
+    ("name", "settings", "is_hinted"),
+    [("dqn", {"horizon": 16}, True), ("dqn", {"horizon": 1}, False), ("ars", {}, False)],
+)
+def test_only_long_rounds_of_a_network_go_without_hoisting(name, settings, is_hinted):
+    env = Counter()
+    agent = dl.make_agent(name, env, **settings)
+    models, state = (agent._pure(), env._pure()), (agent._params(), agent._state.learner)
+    carry = fused_training._first_carry.eval_shape(*models, *state, keys.first_keys(0, "train"))
+    program = fused_training._run_chunk.lower(*models, carry, pacing.budget(0, 99), None).as_text()
+    hinted = [line for line in program.splitlines() if "disable_loop_instr_hoisting" in line]
+    assert ["stablehlo.while" in line for line in hinted] == [True] * is_hinted
+
+
 @pytest.mark.parametrize("precision", [None, "highest"])
 def test_what_is_compiled_ahead_is_not_compiled_again(precision):
     with jax.default_matmul_precision(precision):  # a setting that other threads do not see
