@@ -58,10 +58,11 @@ def python_for(peer: str | None) -> str:
     folder = HERE.parent / f".venv-{peer}"
     python, stamp = folder / "bin" / "python", folder / "requirements.json"
     wanted = [_same_jax() if name == "jax" else name for name in REQUIREMENTS[peer]]
-    if not stamp.exists() or json.loads(stamp.read_text()) != wanted:
+    setup = [sys.version, *wanted]  # another Python may get other builds, as of PyTorch
+    if not stamp.exists() or json.loads(stamp.read_text()) != setup:
         venv.create(folder, clear=True, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *wanted], check=True)
-        stamp.write_text(json.dumps(wanted))
+        stamp.write_text(json.dumps(setup))
     return str(python)
 
 
