@@ -112,7 +112,7 @@ def run_chunk(
     log = zeros_like(Endings(jnp.zeros((), float_dtype()), zero, zero), rounds, slots)
     tally = batched_as((zero, NEVER, log), carry.key)
     carry, _, used, *rest = jax.lax.while_loop(goes_on, run_round, (carry, zero, *tally))
-    is_long = isinstance(agent, NeuralAgent) and agent.learns and slots >= _LONG_ROUND
+    is_long = _trains_networks(agent) and slots >= _LONG_ROUND
     return carry, [unhoisted(used) if is_long else used, *rest]
 
 
@@ -152,8 +152,12 @@ def read_report(report: Any, spent: int) -> Chunk:
     )
 
 
+def _trains_networks(agent: Any) -> bool:
+    return isinstance(agent, NeuralAgent) and agent.learns
+
+
 def _gradient_mesh(agent: Any) -> Any:
-    if not (isinstance(agent, NeuralAgent) and agent.learns):
+    if not _trains_networks(agent):
         return None
     return devices.gradient_mesh(agent._minibatch_size(), _param_count(agent))
 
