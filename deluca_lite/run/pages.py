@@ -16,8 +16,8 @@ try:
 except ImportError:  # JAX may move what is experimental, and only speed depends on this
     buffer_callback = None  # type: ignore[assignment]
 
-_LARGE = 2**27
-"""Bytes. For smaller results, the C library reuses the memory of earlier ones."""
+_LARGE = 2**26
+"""Bytes. Smaller results mostly reuse a thread's first heap in glibc, which is of this size."""
 
 _MADV_FREE = 8  # Linux's number, which a Python built on old headers does not have
 

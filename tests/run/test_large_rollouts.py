@@ -82,6 +82,14 @@ def test_it_lies_in_huge_pages_which_the_system_may_take_back(monkeypatch):
     assert int(mapping_of(middle)["LazyFree"][0]) > size / 1024 / 2
 
 
+@pytest.mark.parametrize(("length", "is_kept"), [(1200, False), (1600, True)])
+def test_memory_is_kept_from_64_mebibytes(length, is_kept):
+    """A step is 46 bytes, so these are 53 and 70 MiB."""
+    dl.rollout(dl.make_agent("random", env := dl.make_env("CartPole-v1")), env, length, 1000)
+    gc.collect(0)
+    assert bool(recycling._spares) == is_kept
+
+
 def test_a_dropped_one_is_written_over_in_full(all_are_large, monkeypatch):
     first = addresses(roll(1))
     monkeypatch.delattr(pages, "blank")  # nothing new may be allocated
