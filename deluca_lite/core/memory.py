@@ -1,4 +1,4 @@
-"""Refusing a request that cannot fit in memory, before the system kills the process for it."""
+"""An error for work that cannot fit in memory, where the process would be killed or would hang."""
 
 import contextlib
 import math
@@ -41,3 +41,8 @@ def require(size: float, what: str, fix: str, *, on_host: bool = False) -> None:
             f"{what} needs about {size / 2**30:,.1f} GiB, but there are {available / 2**30:,.1f} "
             f"GiB in all. {fix}"
         )
+
+
+def read_back(results: PyTree) -> PyTree:
+    """`jax.device_get`, which by itself hangs or aborts if a CPU could not allocate a result."""
+    return jax.device_get(jax.block_until_ready(results))

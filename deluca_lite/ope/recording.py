@@ -57,7 +57,7 @@ def _fused(agent: Agent, env: Env, episodes: int, seed: Any, explore: bool) -> I
     for group, key in enumerate(keys.wrap(fused.group_keys(seed, episodes))):
         arguments = (agent._pure(), agent._params(), env._pure(), key)
         batch = _run_episodes(*arguments, count, explore, True).batch._replace(extras=None)
-        yield take(jax.device_get(batch), np.s_[:, : episodes - group * count])
+        yield take(memory.read_back(batch), np.s_[:, : episodes - group * count])
 
 
 def _hosted(agent: Agent, pool: Pool, episodes: int, seed: Any, explore: bool) -> Iterator[Batch]:

@@ -56,12 +56,12 @@ def evaluate(
             arguments = (agent._pure(), agent._params(), source._pure(), group_keys)
             if seated.is_seated(agent, source):
                 played = seated.play_episodes(*arguments, episodes, explore)
-                returns, lengths, each = jax.device_get(played)
+                returns, lengths, each = memory.read_back(played)
                 total = checked_evaluation(agent, returns, lengths)
                 return dataclasses.replace(total, player_returns=each.astype(np.float64))
             at_once = min(episodes, fused.MOST_AT_ONCE)
             mesh = devices.local_mesh(at_once, source.max_steps, devices.FEWEST_IN_A_ROUND)
-            returns, lengths = jax.device_get(_run_fused(*arguments, episodes, explore, mesh))
+            returns, lengths = memory.read_back(_run_fused(*arguments, episodes, explore, mesh))
         else:
             returns, lengths = _run_hosted(agent, source, episodes, seed, explore)
     return checked_evaluation(agent, returns, lengths)

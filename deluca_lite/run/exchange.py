@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from deluca_lite.core import keys, sharding
+from deluca_lite.core import keys, memory, sharding
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.run.interrupts import holding_ctrl_c
 
@@ -60,7 +60,7 @@ def from_writer(topic: str, make: Callable[[], bytes]) -> bytes:
 def fetch(tree: PyTree) -> PyTree:
     """Arrays that were spread over the devices, whole and on the host of every process."""
     if jax.process_count() == 1:
-        return jax.device_get(tree)
+        return memory.read_back(tree)
     jax.block_until_ready(tree)  # so that a fault of our own is not blamed on another process
     with _exchange("arrays"):
         return jax.tree.map(_whole, tree)

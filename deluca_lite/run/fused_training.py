@@ -205,7 +205,7 @@ class FusedTrainer:
         left, start = self._pace.budget(spent), time.perf_counter()
         carry, report = _run_chunk(self._agent, self._env, carry, left, self._mesh)
         if self._is_spread:  # the trained agent must not stay tied to these devices
-            carry = jax.device_put(jax.device_get(carry))
-        chunk = read_report(jax.device_get(report), spent)
+            carry = jax.device_put(memory.read_back(carry))
+        chunk = read_report(memory.read_back(report), spent)
         self._pace.record(chunk.steps - spent, time.perf_counter() - start)
         return carry, chunk

@@ -18,7 +18,7 @@ from deluca_lite.core.trajectory import Batch, Trajectory
 from deluca_lite.run import blocks, devices, fused, hosted, pages, recycling
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.progress import divergence_message
-from deluca_lite.run.setting_up import check_fit, described, open_env
+from deluca_lite.run.setting_up import check_fit, open_env
 
 
 def rollout(
@@ -44,7 +44,8 @@ def rollout(
             if pages.wants_huge_pages(size):
                 blank = recycling.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
             trajectory, sound = _compiled(mesh is not None)(blank, *arguments)
-            if is_concrete(sound) and not sound:
+            # The wait in `read_back` would slow the shortest rollouts by a quarter.
+            if is_concrete(sound) and not (memory.read_back(sound) if size > 2**24 else sound):
                 _check_each_step(agent, trajectory)
             return trajectory if blank is None else recycling.lend(trajectory)
         if num_envs not in (1, source.size):
@@ -117,15 +118,17 @@ def _trajectory(rows: Batch) -> Trajectory:
 
 
 def _checked_size(source: Env | Pool, length: int, num_envs: int) -> int:
-    """About the bytes in the trajectory, or 0 if it is too short to be worth counting."""
-    if length * num_envs < 2**16:
-        return 0
-    env = described(source)
-    pair = source._spaces if isinstance(source, Env) else (env.observation_space, env.action_space)
+    """About the bytes in the trajectory."""
+    if isinstance(source, Env):
+        # Few steps are large only through their observations, which are written once.
+        pair, copies = source._spaces, 1 if length * num_envs < 2**16 else 2
+    else:
+        env, num_envs, copies = source.description, source.size, 2
+        pair = env.observation_space, env.action_space
     obs, action = (memory.size_of(spaces.example(space)) for space in pair)
     size = length * num_envs * (2 * obs + action + 10)
     memory.require(
-        2 * size,
+        copies * size,
         f"A rollout of {length:,} steps in {num_envs:,} envs",
         "Take several shorter ones, or use evaluate or train, which keep only the returns.",
     )

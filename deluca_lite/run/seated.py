@@ -41,7 +41,7 @@ class SeatedTrainer:
 
     def advance(self, carry: Carry, spent: int) -> tuple[Carry, Chunk]:
         carry, report = _run_chunk(self._pair, self._game, carry, budget(spent, self._steps))
-        count, sound, returns, lengths = jax.device_get(report)
+        count, sound, returns, lengths = memory.read_back(report)
         ended_at = spent + np.cumsum(lengths[:count], dtype=np.int64)
         reached = min(int(ended_at[-1]), self._steps)
         kept = min(np.sum(ended_at <= self._steps), count - (not sound))

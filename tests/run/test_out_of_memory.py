@@ -1,0 +1,78 @@
+"""Work that does not fit in memory ends in an error, and never in a hang or a crash."""
+
+import os
+import subprocess
+import sys
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import deluca_lite as dl
+from deluca_lite.core import memory
+from deluca_lite.run import exchange, pages
+
+MIB = 2**20
+
+
+class Wide(dl.envs.Env):
+    """A step of its trajectory is 1 MiB."""
+
+    max_steps = 2**20
+    observation_space, action_space = Box(0, 9, (2**17,)), Discrete(2)
+
+    def init(self, key):
+        return jnp.zeros(1)
+
+    def dynamics(self, state, action, key):
+        return state + action
+
+    def observe(self, state):
+        return jnp.full(2**17, state[0])
+
+    def reward(self, state, action, next_state):
+        return next_state[0]
+
+
+def test_a_short_rollout_is_refused_only_if_its_observations_do_not_fit(monkeypatch):
+    monkeypatch.setattr(memory, "capacity", lambda: 340 * MIB)
+    agent = dl.make_agent("random", env := Wide())
+    with pytest.raises(MemoryError, match=r"50 steps in 8 envs needs about 0\.4 GiB"):
+        dl.rollout(agent, env, 50, 8)
+    assert dl.rollout(agent, env, 20, 8).obs.nbytes == 80 * MIB
+
+
+def test_each_env_of_a_vector_env_counts(monkeypatch):
+    class Unstarted(gymnasium.Env):
+        observation_space, action_space = Wide.observation_space, Wide.action_space
+
+    monkeypatch.setattr(memory, "capacity", lambda: 340 * MIB)
+    envs = gymnasium.vector.SyncVectorEnv([Unstarted] * 8)
+    with pytest.raises(MemoryError, match=r"25 steps in 8 envs needs about 0\.4 GiB"):
+        dl.rollout(dl.make_agent("random", Wide()), envs, 25)
+
+
+def fail_to_allocate():
+    """As under `ulimit -v`, the guard sees no limit. No machine can address these results."""
+    memory.capacity = lambda: 1e30
+    pages.buffer_callback = None  # as for a small trajectory
+    agent = dl.make_agent("random", env := Wide())
+    fill = jax.jit(lambda x: (jnp.full(2**47, x.sum()), jnp.sin(x)))
+    for work in (
+        lambda: dl.rollout(agent, env, 2**20, 1000),
+        lambda: dl.ope.record(agent, env, 1024),
+        lambda: exchange.fetch(fill(jnp.ones(2**16))[1]),  # as compare and sweep do
+    ):
+        with pytest.raises(RuntimeError, match="Out of memory"):
+            work()
+
+
+def test_an_allocation_that_fails_raises():
+    """In a process of its own, since JAX hangs or aborts when such a result is read."""
+    script = f"import runpy; runpy.run_path({__file__!r})['fail_to_allocate']()"
+    command = [sys.executable, "-c", script]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
