@@ -20,6 +20,12 @@ from deluca_lite.run.pool import Pool
 from deluca_lite.run.progress import divergence_message
 from deluca_lite.run.setting_up import check_fit, open_env
 
+_SMALL = 2**24
+"""Bytes. Up to this we skip the wait in `read_back`, which slows the shortest by a quarter."""
+
+_FEW_STEPS = 2**16
+"""Fewer env steps are large only through their observations, which are written once."""
+
 
 def rollout(
     agent: Agent, env: Any, length: int, num_envs: int = 1, seed: int = 0, *, explore: bool = True
@@ -44,8 +50,7 @@ def rollout(
             if pages.wants_huge_pages(size):
                 blank = recycling.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
             trajectory, sound = _compiled(mesh is not None)(blank, *arguments)
-            # The wait in `read_back` would slow the shortest rollouts by a quarter.
-            if is_concrete(sound) and not (memory.read_back(sound) if size > 2**24 else sound):
+            if is_concrete(sound) and not (memory.read_back(sound) if size > _SMALL else sound):
                 _check_each_step(agent, trajectory)
             return trajectory if blank is None else recycling.lend(trajectory)
         if num_envs not in (1, source.size):
@@ -120,8 +125,7 @@ def _trajectory(rows: Batch) -> Trajectory:
 def _checked_size(source: Env | Pool, length: int, num_envs: int) -> int:
     """About the bytes in the trajectory."""
     if isinstance(source, Env):
-        # Few steps are large only through their observations, which are written once.
-        pair, copies = source._spaces, 1 if length * num_envs < 2**16 else 2
+        pair, copies = source._spaces, 1 if length * num_envs < _FEW_STEPS else 2
     else:
         env, num_envs, copies = source.description, source.size, 2
         pair = env.observation_space, env.action_space
