@@ -77,7 +77,12 @@ def compile_ahead(jitted: Any, *args: Any) -> bool:
     settings = _in_thread(lambda: jax.config.values)
     if settings is None or settings.result() != jax.config.values:
         return False
-    _in_thread(traced.lower().compile)  # the call meets any error again, and raises it
+    # JAX 0.12 reuses a thread's MLIR context. Were this one lowered here, the next lowering could
+    # load a dialect into that context while XLA reads it, which crashes the process.
+    lowered = _in_thread(traced.lower)
+    if lowered is None or lowered.exception():  # the call meets any error again, and raises it
+        return False
+    _in_thread(lowered.result().compile)
     return True
 
 

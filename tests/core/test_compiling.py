@@ -5,8 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
-from deluca_lite.core.compiling import fence, unhoisted
+from deluca_lite.core.compiling import compile_ahead, fence, unhoisted
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32])
@@ -39,6 +41,37 @@ def test_an_unhoisted_loop_draws_the_same_in_fewer_kernels(transform):
     plain, hinted = compiled(lambda same: same), compiled(unhoisted)
     np.testing.assert_array_equal(hinted(seeds, 3), plain(seeds, 3))
     assert hinted.as_text().count(" fusion(") < plain.as_text().count(" fusion(")
+
+
+def identity_lowered_by(rule):
+    primitive = Primitive("identity")
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, rule)
+    return jax.jit(lambda x: primitive.bind(x))
+
+
+def test_a_program_compiled_ahead_is_lowered_once_in_a_context_of_its_own():
+    """A lowering that loads a dialect would crash a compilation that shared its context."""
+    contexts, x = [], np.float32(3)
+
+    def note_context(ctx, x):
+        contexts.append(ctx.module_context.context)
+        return [x]
+
+    *ahead, plain = (identity_lowered_by(note_context) for _ in range(4))
+    assert all(compile_ahead(jitted, x) for jitted in ahead)
+    assert [jitted(x) for jitted in (plain, *ahead)] == [3] * 4
+    assert len(contexts) == len(set(map(id, contexts))) == 4
+
+
+def test_an_error_in_lowering_ahead_comes_from_the_call():
+    def refuse(ctx, x):
+        raise NotImplementedError("No rule.")
+
+    jitted, x = identity_lowered_by(refuse), np.float32(3)
+    assert not compile_ahead(jitted, x)
+    with pytest.raises(NotImplementedError, match="No rule"):
+        jitted(x)
 
 
 OUTLIVING = """
