@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from deluca_lite.core import memory
 from deluca_lite.core.settings import Fraction, whole_number
 from deluca_lite.envs.tabular.base import TabularEnv
 from deluca_lite.ope.target import Policy, Target, checked
@@ -46,7 +47,10 @@ def solve(
         raise TypeError(f"Got the env {env!r}; expected a TabularEnv, such as FrozenLake.")
     gamma = checked(Fraction, "gamma", gamma)
     epsilon = checked(Fraction, "epsilon_greedy", epsilon_greedy)
-    after, chances, rewards, is_terminal = jax.device_get(_model(env._pure()))
+    what = f"Solving {type(env).__name__}"
+    size = 3 * memory.size_of(_model.eval_shape(env._pure()))  # with its copies in 64 bits
+    memory.require(size, what, "List fewer outcomes, or use evaluate.", on_host=True)
+    after, chances, rewards, is_terminal = memory.read_back(_model(env._pure()))
     chances = chances.astype(np.float64)
     chances *= ~is_terminal[:, None, None] / chances.sum(axis=2, keepdims=True)
 
@@ -57,7 +61,9 @@ def solve(
     probs = None if policy is None else Target(policy, epsilon).probs(np.arange(len(v)))
     if probs is not None and probs.shape != after.shape[:2]:
         raise ValueError(f"The policy has {probs.shape[1]} actions, but the env {after.shape[1]}.")
-    if probs is not None and horizon is None and gamma < 1:
+    if probs is not None and horizon is None and _is_worth_factoring(after, gamma):
+        size = 3 * len(v) * v.nbytes
+        memory.require(size, what, "Pass a horizon, or a smaller gamma.", on_host=True)
         moves = np.zeros((len(v), len(v)))
         np.add.at(moves, (np.arange(len(v))[:, None, None], after), probs[..., None] * chances)
         v = np.linalg.solve(np.eye(len(v)) - gamma * moves, (probs * action_values(v)).sum(axis=1))
@@ -76,6 +82,15 @@ def solve(
                 "horizon, or a smaller gamma."
             )
     return Solution(float(np.asarray(env.start_probs(), np.float64) @ v), v, q)
+
+
+def _is_worth_factoring(after: np.ndarray, gamma: float) -> bool:
+    """Whether sweeps would take longer than a dense linear solve, or might not settle."""
+    if gamma == 1:
+        return False
+    sweeps = 40 / (1 - gamma)  # to shrink an error to e⁻⁴⁰ of itself
+    # LAPACK gets through about 1,000 of its states³ operations while a sweep visits one outcome.
+    return sweeps > _MOST_SWEEPS or len(after) ** 3 < 1000 * sweeps * after.size
 
 
 @jax.jit

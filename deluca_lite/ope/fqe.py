@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
-from deluca_lite.core import keys, spaces
+from deluca_lite.core import keys, memory, spaces
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.rows import take
 from deluca_lite.core.settings import Fraction, NonNegative, Positive, whole_number
@@ -68,6 +68,10 @@ class FQE:
         self._network = MLP(sizes, "relu", output_scale=0.0)
         self.gamma = checked(Fraction, "gamma", gamma)
         self._n_iters = None if n_iters is None else whole_number("n_iters", n_iters, 1)
+        if (self._n_iters or 0) >= 2**31:
+            raise ValueError(
+                f"n_iters is {n_iters!r}; expected less than 2**31. Leave it out for the default."
+            )
         self._polyak_coef = checked(Fraction, "polyak_coef", polyak_coef)
         checked(Positive, "polyak_coef", polyak_coef)
         self._threshold = checked(NonNegative, "min_loss_threshold", min_loss_threshold)
@@ -154,9 +158,10 @@ class FQE:
         model = (self._network, encoder)
         limits = Limits(n_iters, self._polyak_coef, self._threshold)
         arguments = (padded(rows), steps, scaling, bounds, limits, self._seed)
-        params, losses, count, stopped = fitting.fit_network(
+        params, *report = fitting.fit_network(
             *model, *arguments, **self._descent, capacity=max(n_iters, 5000)
         )
+        losses, count, stopped = memory.read_back(report)
         warnings = [] if stopped or n_iters >= needed / 2 else [_unsettled(n_iters)]
         unseen = np.bincount(rows.action, minlength=rows.next_probs.shape[1]) == 0
         if (share := ((rows.discount > 0) * rows.next_probs[:, unseen].sum(axis=1)).mean()) > 0.01:
@@ -165,7 +170,7 @@ class FQE:
                 "shows, and whose value is unknown."
             )
         values = functools.partial(fitting.network_values, *model, params, scaling)
-        return values, np.asarray(losses, np.float64)[: int(count)], warnings
+        return values, losses[:count].astype(np.float64), warnings
 
 
 def _unsettled(count: int) -> str:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from deluca_lite.core import memory
 from deluca_lite.core.rows import take
 from deluca_lite.ope import fitting
 from deluca_lite.ope.fitting import Limits, Transitions
@@ -26,7 +26,7 @@ def fit(rows: Transitions, first_choices: np.ndarray, limits: Limits) -> TableFi
     shape, pair = first_choices.shape, (rows.obs, rows.action)
     moves, counts = padded(_merged(rows, shape))
     capacity = max(limits.n_iters, fitting.MOST_SWEEPS)
-    table, losses, count, has_settled = jax.device_get(
+    table, losses, count, has_settled = memory.read_back(
         fitting.fit_table(moves, counts, limits, shape, capacity)
     )
     occupancy = np.asarray(fitting.occupancy(moves, counts, first_choices), np.float64)

@@ -105,3 +105,5 @@ def test_failures_are_said():
         fqe.fit(Log([0], [0], [1.0]))
     with pytest.raises(ValueError, match="polyak_coef"):
         FQE(only_action, polyak_coef=0)
+    with pytest.raises(ValueError, match=r"n_iters is 1000000000000; expected less"):
+        FQE(only_action, n_iters=10**12)

@@ -1,10 +1,12 @@
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import deluca_lite as dl
 from deluca_lite.agents import Tabular
+from deluca_lite.core import memory
 from deluca_lite.envs import CliffWalkingWall, FrozenLake
 
 LAKES = [
@@ -64,6 +66,49 @@ def test_endless_episodes_have_no_undiscounted_value():
         dl.ope.solve(CliffWalkingWall(), Tabular(np.tile([1, 0, 0, 0], (48, 1))), gamma=1)
     with pytest.raises(TypeError, match="TabularEnv"):
         dl.ope.solve(dl.envs.CartPole())
+
+
+class Corridor(dl.envs.TabularEnv):
+    """Each step pays 1 and leads to the state before, which `outcomes` lists `copies` times."""
+
+    states: int
+    copies: int = 1
+    max_steps = 100
+    action_space = gymnasium.spaces.Discrete(1)
+
+    def setup(self):
+        self.observation_space = gymnasium.spaces.Discrete(self.states)
+
+    def start_probs(self):
+        return np.full(self.states, 1 / self.states)
+
+    def outcomes(self, state, action):
+        return jnp.full(self.copies, jnp.maximum(state - 1, 0)), jnp.ones(self.copies) / self.copies
+
+    def reward(self, state, action, next_state):
+        return 1.0
+
+    def terminal(self, state):
+        return state == 0
+
+
+def only_action(states):
+    return np.ones((len(states), 1))
+
+
+@pytest.mark.parametrize(("states", "gamma"), [(50, 0), (50, 0.9), (50, 0.99999), (20_000, 0.9)])
+def test_few_or_many_states_get_their_exact_values_in_little_memory(monkeypatch, states, gamma):
+    monkeypatch.setattr(memory, "host_capacity", lambda: 2**28)
+    solved = dl.ope.solve(Corridor(states), only_action, gamma)
+    np.testing.assert_allclose(solved.v, (1 - gamma ** np.arange(states)) / (1 - gamma), rtol=1e-9)
+
+
+def test_what_cannot_be_solved_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "host_capacity", lambda: 2**28)
+    with pytest.raises(MemoryError, match=r"Solving Corridor needs about 0\.3 GiB.*fewer outcomes"):
+        dl.ope.solve(Corridor(3000, copies=3000))
+    with pytest.raises(MemoryError, match=r"about 0\.4 GiB.*smaller gamma"):
+        dl.ope.solve(Corridor(4000), only_action, gamma=0.99999)
 
 
 def test_a_table_stays_a_policy_whatever_a_search_does_to_it():
