@@ -74,8 +74,8 @@ def compile_ahead(jitted: Any, *args: Any) -> bool:
     _begun.add(traced.jaxpr)
     # A thread does not see a block such as `with jax.enable_x64(True)`. JAX would file its result
     # under other settings, and the call would compile again.
-    settings = _in_thread(lambda: jax.config.values)
-    if settings is None or settings.result() != jax.config.values:
+    settings = _in_thread(_settings)
+    if settings is None or settings.result() != _settings():
         return False
     # JAX 0.12 reuses a thread's MLIR context. Were this one lowered here, the next lowering could
     # load a dialect into that context while XLA reads it, which crashes the process.
@@ -84,6 +84,10 @@ def compile_ahead(jitted: Any, *args: Any) -> bool:
         return False
     _in_thread(lowered.result().compile)
     return True
+
+
+def _settings() -> tuple[Any, ...]:
+    return jax.config.values, jax.sharding.get_abstract_mesh()
 
 
 def _in_thread(work: Callable[[], Any]) -> Future[Any] | None:

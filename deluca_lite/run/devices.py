@@ -1,5 +1,6 @@
 """Which devices take part in a piece of work."""
 
+import contextlib
 import functools
 import math
 import os
@@ -71,10 +72,20 @@ def gradient_mesh(rows: int, params: int) -> Mesh | None:
 
 def _even_shares(items: int, most: int) -> Mesh | None:
     devices = jax.local_devices()[:most]
-    if len(devices) < 2 or current_trace() != EAGER:
+    if len(devices) < 2 or current_trace() != EAGER or _user_has_set_a_mesh():
         return None
     count = max(n for n in range(1, len(devices) + 1) if items % n == 0)
     return _mesh(tuple(devices[:count])) if count > 1 else None
+
+
+def _user_has_set_a_mesh() -> bool:
+    """JAX then allows no other in a program, and the user's arrays lie on that one."""
+    return not jax.sharding.get_abstract_mesh().empty
+
+
+def without_users_mesh() -> contextlib.AbstractContextManager[None]:
+    """For work whose arrays come from the host and return to it, and so can use our own mesh."""
+    return jax.set_mesh(None) if _user_has_set_a_mesh() else contextlib.nullcontext()
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from deluca_lite.core.env import Env
 from deluca_lite.core.evicting import make_room_to_compile
 from deluca_lite.core.files import PathLike
 from deluca_lite.core.settings import whole_number
-from deluca_lite.run import exchange, lanes
+from deluca_lite.run import devices, exchange, lanes
 from deluca_lite.run.agreement import check_same_work
 from deluca_lite.run.cluster import RUN_APART
 from deluca_lite.run.evaluate import check_episodes
@@ -129,7 +129,8 @@ def _run_batch(
         if width is None:
             finished = [run_hosted(job, steps, episodes, show) for job in jobs]
         else:
-            finished = lanes.run_lanes(jobs, width, steps, episodes, show)
+            with devices.without_users_mesh():
+                finished = lanes.run_lanes(jobs, width, steps, episodes, show)
     shares: Any = {name: seconds / len(jobs) for name, seconds in times.items()}
     for job, (agent, result) in zip(jobs, finished, strict=True):
         yield job, agent, result._replace(**shares)

@@ -190,6 +190,31 @@ def test_a_seed_draws_the_same_on_any_number_of_devices(start, tmp_path):
             np.testing.assert_allclose(one[name], two[name], atol=1e-4)
 
 
+UNDER_A_MESH = """
+import jax, numpy as np, deluca_lite as dl
+dl.use_all_cores(2)
+
+def results():
+    env = dl.make_env("CartPole-v1", max_steps=64)
+    agent = dl.make_agent("random", env)
+    steps = dl.rollout(agent, env, length=512, num_envs=64)
+    return steps.obs, dl.compare(["random"], env, 1, seeds=2, episodes=5).scores["random"]
+
+plain = results()
+assert not plain[0].sharding.is_fully_replicated
+with jax.set_mesh(mesh := jax.make_mesh((2,), ("mine",))):
+    for under_mesh, expected in zip(results(), plain):
+        np.testing.assert_allclose(under_mesh, expected, atol=1e-4)
+    assert jax.sharding.get_mesh() == mesh
+print("alike")
+"""
+
+
+def test_the_drivers_work_under_the_users_own_mesh(start, tmp_path):
+    (tmp_path / "script.py").write_text(UNDER_A_MESH)
+    assert finish(start("script.py", **ON_CPU)).endswith("alike\n")
+
+
 SMALL_LOOP = """
 import jax, deluca_lite as dl
 dl.use_all_cores()

@@ -64,6 +64,11 @@ def test_a_program_compiled_ahead_is_lowered_once_in_a_context_of_its_own():
     assert len(contexts) == len(set(map(id, contexts))) == 4
 
 
+def test_nothing_is_compiled_ahead_under_a_mesh_that_other_threads_do_not_see():
+    with jax.set_mesh(jax.sharding.Mesh(jax.devices()[:1], "any")):
+        assert not compile_ahead(jax.jit(lambda x: x + 1), np.float32(3))
+
+
 def test_an_error_in_lowering_ahead_comes_from_the_call():
     def refuse(ctx, x):
         raise NotImplementedError("No rule.")
