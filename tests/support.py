@@ -18,6 +18,10 @@ DC_MOTOR = f"{ROOT}/envs/dc_motor.py:DCMotor"
 THERMOSTAT = f"{ROOT}/envs/thermostat.py:Thermostat"
 
 
+def only_action(obs):
+    return np.ones((len(obs), 1))
+
+
 def one_step(carry, _=None):
     """The lines that must work alike in a Python loop and under a transform."""
     env, agent, obs = carry

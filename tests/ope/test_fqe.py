@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_same, compilations, plain
+from support import assert_same, compilations, only_action, plain
 
 import deluca_lite as dl
 from deluca_lite.ope import FQE, Log
@@ -10,10 +10,6 @@ ENV = dl.envs.CliffWalkingWall()
 
 def walker(epsilon):
     return dl.make_agent("tabular", ENV, epsilon=epsilon)
-
-
-def only_action(obs):
-    return np.ones((len(obs), 1))
 
 
 @pytest.mark.parametrize("hidden", ["auto", ()])

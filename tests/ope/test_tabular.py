@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support import only_action
 
 import deluca_lite as dl
 from deluca_lite.agents import Tabular
@@ -90,10 +91,6 @@ class Corridor(dl.envs.TabularEnv):
 
     def terminal(self, state):
         return state == 0
-
-
-def only_action(states):
-    return np.ones((len(states), 1))
 
 
 @pytest.mark.parametrize(("states", "gamma"), [(50, 0), (50, 0.9), (50, 0.99999), (20_000, 0.9)])
