@@ -20,9 +20,6 @@ from deluca_lite.run.pool import Pool
 from deluca_lite.run.progress import divergence_message
 from deluca_lite.run.setting_up import check_fit, open_env
 
-_SMALL = 2**24
-"""Bytes. Up to this we skip the wait in `read_back`, which slows the shortest by a quarter."""
-
 _FEW_STEPS = 2**16
 """Fewer env steps are large only through their observations, which are written once."""
 
@@ -50,7 +47,8 @@ def rollout(
             if pages.wants_huge_pages(size):
                 blank = recycling.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
             trajectory, sound = _compiled(mesh is not None)(blank, *arguments)
-            if is_concrete(sound) and not (memory.read_back(sound) if size > _SMALL else sound):
+            # The wait raises if an allocation failed, as in `read_back`, at a fraction of its cost.
+            if is_concrete(sound) and not sound.block_until_ready():
                 _check_each_step(agent, trajectory)
             return trajectory if blank is None else recycling.lend(trajectory)
         if num_envs not in (1, source.size):
