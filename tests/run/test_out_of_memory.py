@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -69,9 +70,24 @@ def fail_to_allocate():
             work()
 
 
-def test_an_allocation_that_fails_raises():
+def fit_under_a_limit():
+    """The fit's losses alone take 8 GiB."""
+    import resource
+
+    agent = dl.make_agent("dqn", env := dl.make_env("CartPole-v1"), hidden=(2,))
+    log = dl.ope.record(agent, env, 2)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + 7 * 2**30,) * 2)
+    with pytest.raises(RuntimeError, match="Out of memory"):
+        dl.ope.FQE(agent, n_iters=2**31 - 1, min_loss_threshold=1e9).fit(log)
+
+
+@pytest.mark.parametrize("work", ["fail_to_allocate", "fit_under_a_limit"])
+def test_an_allocation_that_fails_raises(work):
     """In a process of its own, since JAX hangs or aborts when such a result is read."""
-    script = f"import runpy; runpy.run_path({__file__!r})['fail_to_allocate']()"
+    if work == "fit_under_a_limit" and sys.platform != "linux":
+        pytest.skip("Only Linux enforces the limit.")
+    script = f"import runpy; runpy.run_path({__file__!r})[{work!r}]()"
     command = [sys.executable, "-c", script]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
