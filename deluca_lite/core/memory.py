@@ -46,3 +46,11 @@ def require(size: float, what: str, fix: str, *, on_host: bool = False) -> None:
 def read_back(results: PyTree) -> PyTree:
     """`jax.device_get`, which by itself hangs or aborts if a CPU could not allocate a result."""
     return jax.device_get(jax.block_until_ready(results))
+
+
+def needs_wait(results: PyTree) -> bool:
+    """Whether a loop should wait for such results before it reads them, as `read_back` does.
+
+    A wait can cost 50 µs. A process with no room for smaller results can hardly run Python.
+    """
+    return size_of(results) > 2**16

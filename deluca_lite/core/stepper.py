@@ -17,6 +17,7 @@ from jax.tree_util import tree_leaves
 from deluca_lite.core import keys, lifecycle, spaces
 from deluca_lite.core.buffers import StepBuffer, TrialBuffer
 from deluca_lite.core.lifecycle import Live, State
+from deluca_lite.core.memory import needs_wait
 from deluca_lite.core.parcel import Packing
 from deluca_lite.core.tracing import PyTree, all_finite, float_dtype
 
@@ -62,9 +63,8 @@ class Stepper:
         trial = lifecycle.trial_of(state) if explore and self._searches else None
         memory = None if self._packs_memory else state.live.memory
         settings = list(map(vars(agent).get, self._names))
-        self._words[...], memory = self._calls[explore](
-            self._words, settings, state.params, trial, memory
-        )
+        words, memory = self._calls[explore](self._words, settings, state.params, trial, memory)
+        self._words[...] = words.block_until_ready() if self._waits else words
         if memory is not None:
             self.keep(agent, state.live._replace(memory=memory), state.buffer)
         if self._is_discrete:
@@ -127,6 +127,7 @@ class Stepper:
         cls: Any = type(agent)
         self._calls = [_compiled(cls, self.layout, packing, explore) for explore in (False, True)]
         self._words = packing.zeros()
+        self._waits = needs_wait((self._words, live.memory))
         self._live, self._obs, self._action = packing.views(self._words)
         _write(self._live, packed)
         self.flags, self._filled = self._live.flags, np.zeros((), np.int32)

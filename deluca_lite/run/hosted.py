@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core import keys, lifecycle
+from deluca_lite.core.memory import needs_wait
 from deluca_lite.core.tracing import PyTree, all_finite, select
 from deluca_lite.core.trajectory import Batch
 from deluca_lite.run.pool import Pool
@@ -69,6 +70,7 @@ class Session:
         self.endings: list[Ending] = []
         self.failed_at: int | None = None
         self._agent, self._explore = agent, explore
+        self._waits: bool | None = None
         # Gymnasium gives sub-env i the seed + i. Hashed seeds keep neighbouring runs apart.
         self._random = np.random.default_rng([int(number) for number in entropy])
         self._key = self._random.integers(2**32, size=2, dtype=np.uint32)
@@ -94,6 +96,10 @@ class Session:
         decision, self._key = _act(
             self._agent, params, self.memory, obs, self._key, self._explore, self._own_params
         )
+        if self._waits is None:
+            self._waits = needs_wait(decision)
+        if self._waits:
+            decision.log_prob.block_until_ready()
         action, _, log_prob, extras = jax.tree.map(np.asarray, decision._replace(memory=None))
         active = self.running & (np.cumsum(self.running) <= self.budget - self.steps)
         sound = all_finite((obs, action), 1) & ~np.isnan(log_prob)

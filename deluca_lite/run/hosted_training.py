@@ -9,6 +9,7 @@ import numpy as np
 
 from deluca_lite.core import keys, lifecycle
 from deluca_lite.core.buffers import fold_into_columns
+from deluca_lite.core.memory import needs_wait, read_back
 from deluca_lite.core.rows import concatenate, stack, take
 from deluca_lite.core.schedules import Episodes, Steps, Trials
 from deluca_lite.core.tracing import PyTree, all_finite, float_dtype, own_copy
@@ -60,6 +61,7 @@ class HostedTrainer:
         # The caller keeps its learner. This copy is then updated in place, replay ring and all.
         session, carry = self._session, carry._replace(learner=own_copy(carry.learner))
         pause = min(self._steps, spent + min(_CHUNK_STEPS, self._steps // 20 + 1))
+        waits = needs_wait(carry.params)  # the learner is updated in place
         while session.steps < pause and session.failed_at is None:
             progress = float_dtype().type(session.steps / self._steps)
             for experience in self._collect(carry):
@@ -68,7 +70,7 @@ class HostedTrainer:
                 if isinstance(experience, Batch):
                     experience = experience._replace(progress=progress)
                 carry, sound = _learn(self._agent, *carry, experience, session.draw_key())
-                if not sound:
+                if not (sound.block_until_ready() if waits else sound):
                     session.failed_at = session.steps
         endings = [ending for ending in session.endings if math.isfinite(ending.earned)]
         session.endings.clear()
@@ -142,7 +144,7 @@ class HostedTrainer:
                 return []
             for ending in session.endings[-len(trials) :]:
                 returns[first + ending.env] = ending.earned
-            memories.append(take(jax.device_get(session.memory), slice(len(trials))))
+            memories.append(take(read_back(session.memory), slice(len(trials))))
         shape = (schedule.episodes, schedule.population)
         if not np.isfinite(returns).reshape(shape).all(axis=0).any():
             session.failed_at = session.steps

@@ -37,6 +37,27 @@ class Wide(dl.envs.Env):
         return next_state[0]
 
 
+class Wordy(dl.agents.Agent):
+    """Its extras take 64 TiB. Its params are large enough for JAX to act in the background."""
+
+    def init(self, key):
+        return jnp.ones(2**18)
+
+    def act(self, params, memory, obs, key, explore):
+        total = jnp.sin(params * obs[0]).sum()
+        return dl.agents.Decision((total > 0).astype(int), extras=jnp.full(2**44, total))
+
+
+class Mindful(dl.agents.Agent):
+    """Each action needs 256 MiB for the next memory."""
+
+    def init_memory(self, params):
+        return jnp.ones(2**26)
+
+    def act(self, params, memory, obs, key, explore):
+        return dl.agents.Decision((memory[0] > obs[0]).astype(int), memory + obs[0])
+
+
 def test_a_short_rollout_is_refused_only_if_its_observations_do_not_fit(monkeypatch):
     monkeypatch.setattr(memory, "capacity", lambda: 340 * MIB)
     agent = dl.make_agent("random", env := Wide())
@@ -61,31 +82,47 @@ def fail_to_allocate():
     pages.buffer_callback = None  # as for a small trajectory
     agent = dl.make_agent("random", env := Wide())
     fill = jax.jit(lambda x: (jnp.full(2**47, x.sum()), jnp.sin(x)))
+    hosted = gymnasium.make("CartPole-v1")
+    wordy = Wordy(observation_space=hosted.observation_space, action_space=hosted.action_space)
     for work in (
         lambda: dl.rollout(agent, env, 2**20, 1000),
         lambda: dl.ope.record(agent, env, 1024),
         lambda: exchange.fetch(fill(jnp.ones(2**16))[1]),  # as compare and sweep do
+        lambda: dl.evaluate(wordy, hosted, episodes=1),
     ):
         with pytest.raises(RuntimeError, match="Out of memory"):
             work()
 
 
-def fit_under_a_limit():
-    """The fit's losses alone take 8 GiB."""
+def allow_only(more):
     import resource
 
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + more,) * 2)
+
+
+def fit_under_a_limit():
+    """The fit's losses alone take 8 GiB."""
     agent = dl.make_agent("dqn", env := dl.make_env("CartPole-v1"), hidden=(2,))
     log = dl.ope.record(agent, env, 2)
-    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (mapped + 7 * 2**30,) * 2)
+    allow_only(7 * 2**30)
     with pytest.raises(RuntimeError, match="Out of memory"):
         dl.ope.FQE(agent, n_iters=2**31 - 1, min_loss_threshold=1e9).fit(log)
 
 
-@pytest.mark.parametrize("work", ["fail_to_allocate", "fit_under_a_limit"])
+def act_under_a_limit():
+    agent = Mindful(observation_space=Box(0, 9, (1,)), action_space=Discrete(2))
+    agent([1.0])
+    agent.feed(1.0)
+    allow_only(64 * MIB)
+    with pytest.raises(RuntimeError, match="Out of memory"):
+        agent([1.0])
+
+
+@pytest.mark.parametrize("work", ["fail_to_allocate", "fit_under_a_limit", "act_under_a_limit"])
 def test_an_allocation_that_fails_raises(work):
     """In a process of its own, since JAX hangs or aborts when such a result is read."""
-    if work == "fit_under_a_limit" and sys.platform != "linux":
+    if work.endswith("limit") and sys.platform != "linux":
         pytest.skip("Only Linux enforces the limit.")
     script = f"import runpy; runpy.run_path({__file__!r})[{work!r}]()"
     command = [sys.executable, "-c", script]
