@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
@@ -56,6 +57,52 @@ class Mindful(dl.agents.Agent):
 
     def act(self, params, memory, obs, key, explore):
         return dl.agents.Decision((memory[0] > obs[0]).astype(int), memory + obs[0])
+
+
+class Searching(Mindful):
+    def init(self, key):
+        return jnp.ones(1)
+
+    def schedule(self):
+        return dl.agents.Trials(1)
+
+    def candidate(self, params, learner, index):
+        return params
+
+    def learn(self, params, learner, outcomes, key):
+        return params, learner, {}
+
+
+class Bulky(dl.agents.Agent):
+    """Each update needs 256 MiB for the next params."""
+
+    def init(self, key):
+        return jnp.ones(2**26)
+
+    def act(self, params, memory, obs, key, explore):
+        return dl.agents.Decision((params[0] > obs[0]).astype(int))
+
+    def schedule(self):
+        return dl.agents.Steps(1)
+
+    def learn(self, params, learner, batch, key):
+        return params + batch.reward.sum(), learner, {}
+
+
+class Squeezing(gymnasium.Env):
+    """Episodes of one step. The second leaves little memory, once the first has compiled all."""
+
+    observation_space, action_space = Box(0, 9, (1,)), Discrete(2)
+    steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 2:
+            allow_only(64 * MIB)
+        return np.ones(1, np.float32), 1.0, True, False, {}
 
 
 def test_a_short_rollout_is_refused_only_if_its_observations_do_not_fit(monkeypatch):
@@ -119,12 +166,28 @@ def act_under_a_limit():
         agent([1.0])
 
 
-@pytest.mark.parametrize("work", ["fail_to_allocate", "fit_under_a_limit", "act_under_a_limit"])
+def train_under_a_limit(agent_class):
+    env = Squeezing()
+    agent = agent_class(observation_space=env.observation_space, action_space=env.action_space)
+    with pytest.raises(RuntimeError, match="Out of memory"):
+        dl.train(agent, env, 2)
+
+
+WORK = {
+    "fail_to_allocate": fail_to_allocate,
+    "fit_under_a_limit": fit_under_a_limit,
+    "act_under_a_limit": act_under_a_limit,
+    "learn_under_a_limit": lambda: train_under_a_limit(Bulky),
+    "search_under_a_limit": lambda: train_under_a_limit(Searching),
+}
+
+
+@pytest.mark.parametrize("work", WORK)
 def test_an_allocation_that_fails_raises(work):
     """In a process of its own, since JAX hangs or aborts when such a result is read."""
     if work.endswith("limit") and sys.platform != "linux":
         pytest.skip("Only Linux enforces the limit.")
-    script = f"import runpy; runpy.run_path({__file__!r})[{work!r}]()"
+    script = f"import runpy; runpy.run_path({__file__!r})['WORK'][{work!r}]()"
     command = [sys.executable, "-c", script]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
