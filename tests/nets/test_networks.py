@@ -175,6 +175,7 @@ def test_a_batch_has_the_values_and_gradients_of_vmap():
 
 
 @pytest.mark.parametrize("rows", [384, 200])
+@jax.default_matmul_precision("highest")  # a GPU rounds the two ways apart
 def test_gradients_summed_over_blocks_of_rows_are_those_of_vmap(rows, monkeypatch):
     monkeypatch.setattr("deluca_lite.nets.batched.has_tiled_kernels", lambda: True)
     network = nets.MLP((32, 48, 32))

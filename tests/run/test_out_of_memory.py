@@ -124,7 +124,9 @@ def test_each_env_of_a_vector_env_counts(monkeypatch):
 
 
 def fail_to_allocate():
-    """As under `ulimit -v`, the guard sees no limit. No machine can address these results."""
+    """The guard sees no limit. A kernel that overcommits would grant these results, and fill up."""
+    jax.devices()
+    allow_only(16 * 2**30)
     memory.capacity = lambda: 1e30
     pages.buffer_callback = None  # as for a small trajectory
     agent = dl.make_agent("random", env := Wide())
@@ -182,11 +184,10 @@ WORK = {
 }
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 @pytest.mark.parametrize("work", WORK)
 def test_an_allocation_that_fails_raises(work):
     """In a process of its own, since JAX hangs or aborts when such a result is read."""
-    if work.endswith("limit") and sys.platform != "linux":
-        pytest.skip("Only Linux enforces the limit.")
     script = f"import runpy; runpy.run_path({__file__!r})['WORK'][{work!r}]()"
     command = [sys.executable, "-c", script]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
