@@ -65,7 +65,7 @@ def _stack(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> PyTree:
     length, num_envs = jax.tree.leaves(inputs)[0].shape[:2]
     size = _short_length(length, num_envs)
     if size == length:
-        return stacking.scan(step, carry, inputs)[1]
+        return stacking.scan(step, carry, inputs, in_columns=True)[1]
     count, rest = divmod(length, size)
 
     def fold(leaf: jax.Array) -> jax.Array:

@@ -4,22 +4,32 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from deluca_lite.core.parcel import Parcel
+from deluca_lite.core.small import UNROLL_LIMIT
 from deluca_lite.core.tracing import PyTree, is_float
 
 _MOST_PACKED = 2**18
 """Numbers in one output of a step. Unpacking more would take longer than a launch."""
 
 
-def scan(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
-    """`jax.lax.scan`, with the same results and derivatives."""
+def scan(
+    step: Callable[..., Any], carry: PyTree, inputs: PyTree, in_columns: bool = False
+) -> tuple[PyTree, PyTree]:
+    """`jax.lax.scan`, with the same results and derivatives.
+
+    `in_columns` suits a step that XLA makes one kernel of. It costs one with a network about 5%.
+    """
     if jax.default_backend() != "gpu":
         return jax.lax.scan(step, carry, inputs)
 
     def step_and_pack(carry: PyTree, inputs: PyTree) -> Any:
         carry, row = step(carry, inputs)
-        small = {i: leaf for i, leaf in enumerate(jax.tree.leaves(row)) if _is_small(leaf)}
+        small = {i: [leaf] for i, leaf in enumerate(jax.tree.leaves(row)) if _is_small(leaf)}
+        if in_columns:  # else the write repeats the step, from copies of the old carry
+            small = {i: _columns(jax.lax.stop_gradient(leaf)) for i, (leaf,) in small.items()}
+            small = jax.lax.optimization_barrier(small)
         return carry, (row, Parcel.of(small) if small else None)
 
     # XLA drops the plain stacks that nothing reads.
@@ -27,7 +37,8 @@ def scan(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> tuple[PyTre
     if parcels is None:
         return carry, rows
     leaves, structure = jax.tree.flatten(rows)
-    for i, unpacked in jax.vmap(Parcel.unpack)(parcels).items():
+    for i, parts in jax.vmap(Parcel.unpack)(parcels).items():
+        unpacked = jnp.stack(parts, axis=-1).reshape(leaves[i].shape)
         leaves[i] = _in_place_of(leaves[i], unpacked) if is_float(unpacked) else unpacked
     return carry, jax.tree.unflatten(structure, leaves)
 
@@ -35,6 +46,12 @@ def scan(step: Callable[..., Any], carry: PyTree, inputs: PyTree) -> tuple[PyTre
 def _is_small(leaf: Any) -> bool:
     is_plain = isinstance(leaf, jax.Array) and getattr(leaf.dtype, "kind", None) in tuple("biuf")
     return is_plain and 0 < leaf.size <= _MOST_PACKED
+
+
+def _columns(leaf: jax.Array) -> list[jax.Array]:
+    """Short vectors as an array for each entry, which the step's own kernel can then write."""
+    is_short = leaf.ndim == 2 and leaf.shape[1] <= UNROLL_LIMIT
+    return list(jnp.unstack(leaf, axis=1)) if is_short else [leaf]
 
 
 @jax.custom_jvp

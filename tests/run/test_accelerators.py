@@ -108,19 +108,24 @@ def test_envs_restart_alike_without_a_branch_for_the_host_to_decide():
     assert_close(steps["cpu"], steps["gpu"])
 
 
-def stacked_on_gpu(step, inputs):
-    with as_if_on("gpu"):
-        return stacking.scan(lambda carry, x: (carry, step(x)), None, inputs)[1]
+@pytest.fixture(params=[False, True], ids=["whole", "in_columns"])
+def stacked_on_gpu(request):
+    def stacked(step, inputs):
+        with as_if_on("gpu"):
+            return stacking.scan(lambda carry, x: (carry, step(x)), None, inputs, request.param)[1]
+
+    return stacked
 
 
 @pytest.mark.parametrize("wide", [False, True])
-def test_packed_outputs_of_a_loop_keep_every_bit(wide):
+def test_packed_outputs_of_a_loop_keep_every_bit(stacked_on_gpu, wide):
     values = np.array([[-0.0, np.nan, np.inf], [1e-40, -1.5, 0.1]])
     with jax.enable_x64(wide):
         inputs = {
             "floats": [jnp.asarray(values, kind) for kind in (float, "float16", "bfloat16")],
             "integers": [jnp.array([-1, 127], kind) for kind in (int, "int8")],
             "flags": jnp.asarray(values > 0),
+            "rows": [jnp.arange(6.0 * n).reshape(2, 3, n) for n in (1, 4, 9)],
             "others": [jnp.zeros((2, 0)), jnp.array([1j, 2]), keys.split(keys.stream(0, "test"))],
         }
         outputs = jax.jit(lambda inputs: stacked_on_gpu(lambda row: row, inputs))(inputs)
@@ -128,7 +133,7 @@ def test_packed_outputs_of_a_loop_keep_every_bit(wide):
     assert [leaf.tobytes() for leaf in plain(outputs)] == [leaf.tobytes() for leaf in plain(inputs)]
 
 
-def test_small_outputs_of_a_loop_share_one_write_and_large_ones_do_not():
+def test_small_outputs_of_a_loop_share_one_write_and_large_ones_do_not(stacked_on_gpu):
     def step(x):
         return x, x > 0, x.astype(int), jnp.full(2**18 + 1, x)
 
@@ -137,7 +142,7 @@ def test_small_outputs_of_a_loop_share_one_write_and_large_ones_do_not():
     assert sorted(written) == ["f32[5,262145]", "u32[5,3]"]
 
 
-def test_derivatives_pass_through_packed_outputs_and_unused_ones_add_no_nan():
+def test_derivatives_pass_through_packed_outputs_and_unused_ones_add_no_nan(stacked_on_gpu):
     def total(x):
         cubes, _ = stacked_on_gpu(lambda scale: (scale * x**3, jnp.sqrt(x - 2)), np.ones(4))
         return cubes.sum()
