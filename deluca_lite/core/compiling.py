@@ -16,6 +16,10 @@ _HASTE: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
 if jax.__version_info__ < (0, 11):  # later versions have only the slower kind of emitter
     _HASTE["xla_cpu_use_fusion_emitters"] = False
 
+SHORT_GRAPHS: dict[str, Any] = {"xla_gpu_graph_min_graph_size": 1}
+"""For loops over steps. On a GPU, XLA would launch the kernels of a short step one by one, which
+takes up to three times as long as one CUDA graph. Other devices ignore it."""
+
 _begun: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -101,12 +105,12 @@ def _in_thread(work: Callable[[], Any]) -> Future[Any] | None:
         thread.shutdown(wait=False)
 
 
-class HastyJit:
-    """`jax.jit` for a function that runs about once, so should compile soon rather than well."""
+class TunedJit:
+    """`jax.jit` with compiler options. JAX allows those only outside any other transform."""
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, function: Callable[..., Any], tuning: dict[str, Any], **options: Any):
         jit = functools.partial(jax.jit, function, **options)
-        self._outermost, self._nested = jit(compiler_options=_HASTE), jit()
+        self._outermost, self._nested = jit(compiler_options=tuning), jit()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._here()(*args, **kwargs)
@@ -119,3 +123,10 @@ class HastyJit:
 
     def _here(self) -> Any:
         return self._outermost if current_trace() == EAGER else self._nested
+
+
+class HastyJit(TunedJit):
+    """For a function that runs about once, so should compile soon rather than well."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        super().__init__(function, _HASTE, **options)

@@ -9,6 +9,7 @@ import numpy as np
 
 from deluca_lite.core import keys, memory, spaces
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.compiling import SHORT_GRAPHS, TunedJit
 from deluca_lite.core.env import Env
 from deluca_lite.core.rows import concatenate, stack, take
 from deluca_lite.core.settings import whole_number
@@ -20,7 +21,7 @@ from deluca_lite.run.evaluate import GYMNASIUM_COPIES, checked_evaluation
 from deluca_lite.run.pool import Pool
 from deluca_lite.run.setting_up import check_fit, described, open_env
 
-_run_episodes = jax.jit(fused.run_episodes, static_argnums=(4, 5, 6))
+_run_episodes = TunedJit(fused.run_episodes, SHORT_GRAPHS, static_argnums=(4, 5, 6))
 
 
 def record(agent: Agent, env: Any, episodes: int = 100, seed: int = 0, explore: bool = True) -> Log:

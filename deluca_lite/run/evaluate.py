@@ -8,7 +8,7 @@ import numpy as np
 
 from deluca_lite.core import keys, memory
 from deluca_lite.core.agent import Agent
-from deluca_lite.core.compiling import in_turn
+from deluca_lite.core.compiling import SHORT_GRAPHS, TunedJit, in_turn
 from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.settings import whole_number
@@ -104,7 +104,7 @@ def run_fused(
     return returns.ravel()[:episodes], lengths.ravel()[:episodes]
 
 
-_run_fused = jax.jit(run_fused, static_argnums=(4, 5, 6))
+_run_fused = TunedJit(run_fused, SHORT_GRAPHS, static_argnums=(4, 5, 6))
 
 
 def _run_hosted(

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from deluca_lite.agents.learning.neural import NeuralAgent
 from deluca_lite.core import keys, lifecycle, memory
-from deluca_lite.core.compiling import HastyJit, compile_ahead, unhoisted
+from deluca_lite.core.compiling import SHORT_GRAPHS, HastyJit, TunedJit, compile_ahead, unhoisted
 from deluca_lite.core.schedules import Steps
 from deluca_lite.core.tracing import (
     PyTree,
@@ -173,7 +173,8 @@ def _param_count(agent: Any) -> int:
     return sum(map(np.size, jax.tree.leaves(agent._params())))
 
 
-_first_carry, _run_chunk = HastyJit(first_carry), jax.jit(run_chunk, static_argnums=4)
+_first_carry = HastyJit(first_carry)
+_run_chunk = TunedJit(run_chunk, SHORT_GRAPHS, static_argnums=4)
 
 
 class FusedTrainer:

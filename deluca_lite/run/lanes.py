@@ -13,7 +13,7 @@ import numpy as np
 from deluca_lite import report
 from deluca_lite.core import keys, memory, sharding
 from deluca_lite.core.agent import Agent
-from deluca_lite.core.compiling import HastyJit, compile_ahead
+from deluca_lite.core.compiling import SHORT_GRAPHS, HastyJit, TunedJit, compile_ahead
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.rows import take
 from deluca_lite.core.tracing import PyTree
@@ -105,7 +105,7 @@ def _over_lanes(function: Callable[..., Any], mesh: Any, lanes: Any, static: Any
     return sharding.spread(jax.vmap(lambda lane: function(*lane, *static)), mesh)(lanes)
 
 
-_each = jax.jit(_over_lanes, static_argnums=(0, 1, 3))
+_each = TunedJit(_over_lanes, SHORT_GRAPHS, static_argnums=(0, 1, 3))
 _hasty_each = HastyJit(_over_lanes, static_argnums=(0, 1, 3))
 
 

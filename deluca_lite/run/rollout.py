@@ -9,6 +9,7 @@ import numpy as np
 
 from deluca_lite.core import keys, memory, spaces
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.compiling import SHORT_GRAPHS, TunedJit
 from deluca_lite.core.env import Env
 from deluca_lite.core.errors import DivergenceError
 from deluca_lite.core.rows import stack, take
@@ -88,16 +89,16 @@ def _fused(
 
 
 @functools.cache
-def _compiled(is_spread: bool) -> Any:
+def _compiled(is_spread: bool) -> TunedJit:
     """`_fused`, after a first argument whose memory the trajectory takes, if it is not None."""
     # Where each core is busy as a device, a kernel that is split among threads only waits.
-    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else None
-    return jax.jit(
+    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else {}
+    return TunedJit(
         lambda blank, *arguments: _fused(*arguments, blank),
+        SHORT_GRAPHS | unsplit,
         static_argnums=(5, 6, 7, 8),
         donate_argnums=0,
         keep_unused=True,
-        compiler_options=options,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from deluca_lite.agents import Pair
 from deluca_lite.core import keys, lifecycle, memory
-from deluca_lite.core.compiling import in_turn
+from deluca_lite.core.compiling import SHORT_GRAPHS, TunedJit, in_turn
 from deluca_lite.core.tracing import PyTree, all_finite, float_dtype
 from deluca_lite.envs import Game
 from deluca_lite.run import fused
@@ -49,7 +49,7 @@ class SeatedTrainer:
         return carry, Chunk(reached, *episodes, ended_at[:kept], None if sound else reached)
 
 
-@jax.jit
+@functools.partial(TunedJit, tuning=SHORT_GRAPHS)
 def _run_chunk(pair: Any, game: Any, carry: Carry, budget: Budget) -> tuple[Carry, Any]:
     def goes_on(loop: Any) -> jax.Array:
         _, used, (count, sound, _, _) = loop
@@ -83,7 +83,7 @@ def _run_chunk(pair: Any, game: Any, carry: Carry, budget: Budget) -> tuple[Carr
     return carry, report
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@functools.partial(TunedJit, tuning=SHORT_GRAPHS, static_argnums=(4, 5))
 def play_episodes(
     pair: Any, params: PyTree, game: Any, group_keys: Any, episodes: int, explore: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:

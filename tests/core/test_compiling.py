@@ -8,7 +8,7 @@ import pytest
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from deluca_lite.core.compiling import compile_ahead, fence, unhoisted
+from deluca_lite.core.compiling import TunedJit, compile_ahead, fence, unhoisted
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32])
@@ -41,6 +41,13 @@ def test_an_unhoisted_loop_draws_the_same_in_fewer_kernels(transform):
     plain, hinted = compiled(lambda same: same), compiled(unhoisted)
     np.testing.assert_array_equal(hinted(seeds, 3), plain(seeds, 3))
     assert hinted.as_text().count(" fusion(") < plain.as_text().count(" fusion(")
+
+
+def test_compiler_options_reach_xla_unless_the_call_is_under_a_transform():
+    double = TunedJit(lambda x: 2 * x, {"no_such_option": 1})
+    with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_option"):
+        double(1.0)
+    assert (jax.jit(double)(1.0), jax.grad(double)(1.0)) == (2, 2)
 
 
 def identity_lowered_by(rule):

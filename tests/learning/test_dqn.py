@@ -127,7 +127,7 @@ def test_the_compiled_loop_makes_no_copy_of_the_ring():
     agent, env = make(), Probe()._pure()
     start = (agent._pure(), env, agent.params, agent._state.learner, keys.first_keys(0, "train"))
     carry, budget = fused_training._first_carry(*start), pacing.budget(0, 99)
-    compiled = fused_training._run_chunk.lower(*start[:2], carry, budget, None).compile()
+    compiled = fused_training._run_chunk.trace(*start[:2], carry, budget, None).lower().compile()
     assert compiled.memory_analysis().temp_size_in_bytes < agent.buffer_size
 
 

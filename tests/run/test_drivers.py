@@ -211,7 +211,8 @@ def test_only_long_rounds_of_a_network_go_without_hoisting(name, settings, is_hi
     agent = dl.make_agent(name, env, **settings)
     models, state = (agent._pure(), env._pure()), (agent._params(), agent._state.learner)
     carry = fused_training._first_carry.eval_shape(*models, *state, keys.first_keys(0, "train"))
-    program = fused_training._run_chunk.lower(*models, carry, pacing.budget(0, 99), None).as_text()
+    traced = fused_training._run_chunk.trace(*models, carry, pacing.budget(0, 99), None)
+    program = traced.lower().as_text()
     hinted = [line for line in program.splitlines() if "disable_loop_instr_hoisting" in line]
     assert ["stablehlo.while" in line for line in hinted] == [True] * is_hinted
 
