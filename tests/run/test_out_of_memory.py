@@ -161,6 +161,7 @@ def fit_under_a_limit():
 
 def act_under_a_limit():
     agent = Mindful(observation_space=Box(0, 9, (1,)), action_space=Discrete(2))
+    _kept = agent._state  # else its memory may be freed late, and make room
     agent([1.0])
     agent.feed(1.0)
     allow_only(64 * MIB)
