@@ -13,7 +13,6 @@ import numpy as np
 from gymnasium import Space
 
 from deluca_lite.core import authoring, checkpoint, keys, lifecycle, memory, policy, spaces
-from deluca_lite.core.compiling import compile_ahead
 from deluca_lite.core.evicting import make_room_to_compile
 from deluca_lite.core.faults import Watch, fault_error
 from deluca_lite.core.files import PathLike
@@ -263,10 +262,9 @@ class Agent(Module):
         vars(self).update(_schedule=schedule, _state=None)
         self._seal()
         make_room_to_compile()
-        arguments = (self._pure(), keys.begin_first_keys(), self._gains())
+        arguments = (self._pure(), keys.first_keys(self.seed, "agent"), self._gains())
         shapes = lifecycle.fresh_state.eval_shape(*arguments)
         memory.require(2 * memory.size_of(shapes), f"This {type(self).__name__}", memory.SMALLER)
-        compile_ahead(lifecycle.fresh_state, *arguments)
         self._restart(self.seed)
 
     def _restart(self, seed: Any) -> None:

@@ -1,14 +1,12 @@
 """Random keys. All are Philox, which on a CPU is several times cheaper than JAX's default."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import mulhi
-from deluca_lite.core.compiling import HastyJit, compile_ahead
+from deluca_lite.core import mulhi, philox
 from deluca_lite.core.tracing import has_key_dtype, is_concrete
 
 KIND = "philox4x32"
@@ -38,38 +36,28 @@ def is_ours(value: Any) -> bool:
 
 def stream(seed: Any, purpose: str) -> jax.Array:
     """The key for one use of `seed`, so that an agent and an env with equal seeds draw apart."""
-    return _stream(check_seed(seed), _tag(purpose))
+    if is_concrete(seed := check_seed(seed)):
+        return wrap(np.array(_host_stream(seed, purpose), np.uint32))
+    return fold_in(_held(jax.random.key(seed, impl=KIND)), np.uint32(_tag(purpose)))
 
 
 def first_keys(seed: Any, purpose: str, count: int = 2) -> Any:
     """The raw data of `split(stream(seed, purpose), count)`.
 
-    Call it outside a program and pass the result in. All callers then share one compilation, and
-    each program is three hashes shorter.
+    Call it outside a program and pass the result in, which makes the program three hashes shorter.
     """
-    # A key does not depend on how many follow it.
-    data = _first_keys(check_seed(seed), _tag(purpose), max(count, 2))
-    return (np.asarray(data) if is_concrete(data) else data)[:count]
+    if not is_concrete(seed := check_seed(seed)):
+        return jax.random.key_data(split(stream(seed, purpose), count))
+    key = _host_stream(seed, purpose)
+    return np.array([philox.child(key, number) for number in range(count)], np.uint32)
 
 
-def begin_first_keys() -> np.ndarray:
-    """A stand-in for two `first_keys`, to trace with while XLA compiles the real ones."""
-    compile_ahead(_first_keys, np.uint32(0), np.uint32(0), 2)
-    return np.zeros((2, 2), np.uint32)
+def _host_stream(seed: Any, purpose: str) -> philox.Key:
+    return philox.child(philox.seeded(int(seed)), _tag(purpose))
 
 
-@functools.partial(HastyJit, static_argnums=2)
-def _first_keys(seed: Any, tag: Any, count: int) -> jax.Array:
-    return jax.random.key_data(split(_stream(seed, tag), count))
-
-
-@HastyJit
-def _stream(seed: Any, tag: Any) -> jax.Array:
-    return fold_in(_held(jax.random.key(seed, impl=KIND)), tag)
-
-
-def _tag(purpose: str) -> np.uint32:
-    return np.uint32(int.from_bytes(purpose.encode()[:4], "little"))
+def _tag(purpose: str) -> int:
+    return int.from_bytes(purpose.encode()[:4], "little")
 
 
 def split(key: jax.Array, count: int = 2) -> jax.Array:
@@ -87,7 +75,7 @@ def _held(key: jax.Array) -> jax.Array:
     return key if is_concrete(key) else jax.lax.optimization_barrier(key)
 
 
-def wrap(data: jax.Array) -> jax.Array:
+def wrap(data: jax.Array | np.ndarray) -> jax.Array:
     """The key behind raw key data. State holds raw data, which dispatches faster."""
     return jax.random.wrap_key_data(data, impl=KIND)
 

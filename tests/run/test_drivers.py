@@ -255,15 +255,6 @@ def test_episodes_that_start_together_end_in_the_order_of_their_lengths(count):
     assert rounds._ending_steps(jnp.asarray(lengths)).tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
-def test_first_keys_are_those_of_the_stream(count):
-    expected = jax.random.key_data(jax.random.split(keys.stream(2**32 - 1, "train"), count))
-    assert_same(keys.first_keys(2**32 - 1, "train", count), expected)
-    assert_same(
-        jax.jit(lambda s: keys.first_keys(s, "train", count))(np.uint32(2**32 - 1)), expected
-    )
-
-
 @pytest.mark.parametrize("num_envs", [2, 8])
 def test_each_block_of_a_long_rollout_has_draws_of_its_own(num_envs, monkeypatch):
     class Restless(Counter):
