@@ -190,6 +190,8 @@ class FusedTrainer:
         if gradient_mesh and self._mesh in (None, gradient_mesh):  # a program has only one
             self._agent = self._agent._learning_on(gradient_mesh)
         self._is_spread = bool(self._mesh or gradient_mesh)
+        if jax.default_backend() != "cpu":  # else each chunk would send every setting again
+            self._agent, self._env = jax.device_put((self._agent, self._env))
 
     def begin_compiling(self, params: PyTree, learner: PyTree) -> None:
         """Returns once Python's part is done, while XLA goes on in other threads."""

@@ -62,6 +62,8 @@ def run_lanes(
     agents = [job.first_agent() for job in jobs]
 
     def stacked(rows: list[PyTree]) -> PyTree:
+        if jax.default_backend() != "cpu":
+            rows = jax.device_get(rows)  # in one wait, where NumPy would take one for each leaf
         return devices.put(jax.tree.map(_stack, *rows, *rows[-1:] * (width - len(rows))), mesh)
 
     models = stacked([(a._pure(), job.env._pure()) for a, job in zip(agents, jobs, strict=True)])

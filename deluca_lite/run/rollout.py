@@ -47,9 +47,8 @@ def rollout(
             blank = None
             if pages.wants_huge_pages(size):
                 blank = recycling.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
-            trajectory, sound = _compiled(mesh is not None)(blank, *arguments)
-            # The wait raises if an allocation failed, as in `read_back`, at a fraction of its cost.
-            if is_concrete(sound) and not sound.block_until_ready():
+            trajectory, sound = _compiled(mesh is not None, blank is not None)(blank, *arguments)
+            if is_concrete(sound) and not _read_flag(sound):
                 _check_each_step(agent, trajectory)
             return trajectory if blank is None else recycling.lend(trajectory)
         if num_envs not in (1, source.size):
@@ -89,7 +88,7 @@ def _fused(
 
 
 @functools.cache
-def _compiled(is_spread: bool) -> TunedJit:
+def _compiled(is_spread: bool, has_blank: bool) -> TunedJit:
     """`_fused`, after a first argument whose memory the trajectory takes, if it is not None."""
     # Where each core is busy as a device, a kernel that is split among threads only waits.
     unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if is_spread else {}
@@ -98,8 +97,15 @@ def _compiled(is_spread: bool) -> TunedJit:
         SHORT_GRAPHS | unsplit,
         static_argnums=(5, 6, 7, 8),
         donate_argnums=0,
-        keep_unused=True,
+        keep_unused=has_blank,
     )
+
+
+def _read_flag(flag: jax.Array) -> bool:
+    """The wait raises if an allocation failed, as in `read_back`, at a fraction of its cost."""
+    if jax.default_backend() != "cpu":
+        flag.copy_to_host_async()  # which saves a second wait
+    return bool(flag.block_until_ready())
 
 
 def _hosted(agent: Agent, pool: Pool, length: int, seed: Any, explore: bool) -> Trajectory:
