@@ -75,7 +75,7 @@ def _held(key: jax.Array) -> jax.Array:
     return key if is_concrete(key) else jax.lax.optimization_barrier(key)
 
 
-def wrap(data: jax.Array | np.ndarray) -> jax.Array:
+def wrap(data: Any) -> jax.Array:
     """The key behind raw key data. State holds raw data, which dispatches faster."""
     return jax.random.wrap_key_data(data, impl=KIND)
 
