@@ -1,4 +1,4 @@
-"""The rollout, search and PPO benchmarks on one NVIDIA GPU, up to sizes that suit it.
+"""The rollout, search, PPO and loop benchmarks on one NVIDIA GPU, up to sizes that suit it.
 
 It needs JAX's CUDA plugin, as from `pip install "jax[cuda13]"`.
 
@@ -15,14 +15,20 @@ ENVIRONMENTS = {"gymnax": "gymnax", "evosax": "gymnax", "rejax": "rejax"}
 
 def tasks():
     """For each row: its label, the script, the peer and the arguments."""
-    sizes = [(ENVS[0], count) for count in (16, 256, 4096, 65_536)]
+    sizes = [(ENVS[0], count) for count in (1, 16, 256, 4096, 65_536)]
     for env_id, count in sizes + [(env_id, 4096) for env_id in ENVS[1:]]:
-        yield f"Rollout, {env_id}, {count:,} envs", "rollout_speed.py", "gymnax", (env_id, count)
+        yield (
+            f"Rollout, {env_id}, {count:,} env{'s' * (count > 1)}",
+            "rollout_speed.py",
+            "gymnax",
+            (env_id, count),
+        )
     for env_id, population in ((ENVS[0], 256), (ENVS[0], 4096), (ENVS[1], 4096)):
         arguments = (env_id, population)
         yield f"ARS, {env_id}, population {population:,}", "search_speed.py", "evosax", arguments
-    for label, seeds in (("1 seed", 1), ("8 seeds", 8)):
+    for label, seeds in (("1 seed", 1), ("8 seeds", 8), ("64 seeds", 64)):
         yield f"PPO, {label}", "ppo_speed.py", "rejax", (seeds, "all")
+    yield "A Python loop", "loop_speed.py", "eager", (500,)
 
 
 def main():
@@ -37,7 +43,7 @@ def rows():
             name: Worker(script, ["worker", name, *arguments], ENVIRONMENTS.get(name), ON_GPU)
             for name in ("ours", peer)
         }
-        we, they = alternate(workers, rounds=5).values()
+        we, they = alternate(workers, rounds=7).values()
         rates = [f"{timing.rate / 1e6:,.4g}" for timing in (we, they)]
         compiling = f"{we.compile_seconds:.1f}, {they.compile_seconds:.1f}"
         yield label, peer, *rates, f"{we.rate / they.rate:.1f}×", compiling

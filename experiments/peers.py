@@ -75,6 +75,8 @@ def serve(work: Callable[[int], float], prepare: Callable[[], None] = lambda: No
         steps = work(seed)
         return {"steps": float(steps), "seconds": time.perf_counter() - start}
 
+    if jax := sys.modules.get("jax"):  # starting a device is not compilation, on either side
+        jax.device_put(0).block_until_ready()
     print("RESULT", json.dumps(timed(0)), flush=True)
     for line in sys.stdin:
         print("RESULT", json.dumps(timed(int(line))), flush=True)
