@@ -17,12 +17,8 @@ def tasks():
     """For each row: its label, the script, the peer and the arguments."""
     sizes = [(ENVS[0], count) for count in (1, 16, 256, 4096, 65_536)]
     for env_id, count in sizes + [(env_id, 4096) for env_id in ENVS[1:]]:
-        yield (
-            f"Rollout, {env_id}, {count:,} env{'s' * (count > 1)}",
-            "rollout_speed.py",
-            "gymnax",
-            (env_id, count),
-        )
+        label = f"Rollout, {env_id}, {count:,} env{'s' * (count > 1)}"
+        yield label, "rollout_speed.py", "gymnax", (env_id, count)
     for env_id, population in ((ENVS[0], 256), (ENVS[0], 4096), (ENVS[1], 4096)):
         arguments = (env_id, population)
         yield f"ARS, {env_id}, population {population:,}", "search_speed.py", "evosax", arguments
