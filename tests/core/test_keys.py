@@ -19,9 +19,10 @@ def test_a_seeds_keys_are_those_of_jax_random(purpose, tag, seed, count):
     assert_same(keys.first_keys(seed, purpose, count), jax.random.split(stream, count))
 
 
-def test_a_traced_seed_gives_the_same_keys():
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_traced_seed_gives_the_same_keys(count):
     def both(seed):
-        return keys.stream(seed, "éé"), keys.first_keys(seed, "train", 3)
+        return keys.stream(seed, "éé"), keys.first_keys(seed, "train", count)
 
     assert_same(jax.jit(both)(np.uint32(2**32 - 1)), both(2**32 - 1))
 
