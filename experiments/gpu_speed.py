@@ -22,8 +22,8 @@ def tasks():
     for env_id, population in ((ENVS[0], 256), (ENVS[0], 4096), (ENVS[1], 4096)):
         arguments = (env_id, population)
         yield f"ARS, {env_id}, population {population:,}", "search_speed.py", "evosax", arguments
-    for label, seeds in (("1 seed", 1), ("8 seeds", 8), ("64 seeds", 64)):
-        yield f"PPO, {label}", "ppo_speed.py", "rejax", (seeds, "all")
+    for seeds in (1, 8, 64, 256):
+        yield f"PPO, {seeds} seed{'s' * (seeds > 1)}", "ppo_speed.py", "rejax", (seeds, "all")
     yield "A Python loop", "loop_speed.py", "eager", (500,)
 
 

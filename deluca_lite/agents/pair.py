@@ -206,6 +206,11 @@ class Pair(Agent):
             self._reseed(seed)
         super()._restart(seed)
 
+    def _pure_for(self, seed: Any) -> Self:
+        pair = super()._pure_for(seed)
+        pair._reseed(seed)
+        return pair
+
     def _reseed(self, seed: Any) -> None:
         players = tuple(map(copy.copy, self._players))
         for seat, player in enumerate(players):

@@ -286,6 +286,10 @@ class Agent(Module):
         """This agent without its state, so that acting never passes a replay buffer."""
         return self._with(_state=None)
 
+    def _pure_for(self, seed: Any) -> Self:
+        """What `_pure` would give after `_restart(seed)`, without drawing the state."""
+        return self._with(_state=None, seed=seed)
+
     def _params(self) -> PyTree:
         if not self.param_names:
             return self._state.params

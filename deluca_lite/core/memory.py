@@ -48,6 +48,17 @@ def read_back(results: PyTree) -> PyTree:
     return jax.device_get(jax.block_until_ready(results))
 
 
+def pinned(results: PyTree) -> PyTree:
+    """A GPU's large results in pinned host memory, from which they are read much sooner.
+
+    The system cannot swap such memory, so this is for results that are not kept.
+    """
+    if jax.default_backend() != "gpu" or jax.process_count() > 1 or size_of(results) < 2**20:
+        return results
+    places = jax.tree.map(lambda leaf: leaf.sharding.with_memory_kind("pinned_host"), results)
+    return jax.device_put(results, places)
+
+
 def needs_wait(results: PyTree) -> bool:
     """Whether a loop should wait for such results before it reads them, as `read_back` does.
 

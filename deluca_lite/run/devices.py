@@ -101,3 +101,9 @@ def put(tree: PyTree, mesh: Mesh) -> PyTree:
     return jax.tree.map(
         lambda leaf: jax.make_array_from_callback(leaf.shape, shared, leaf.__getitem__), tree
     )
+
+
+def as_if_put(shapes: PyTree, mesh: Mesh) -> PyTree:
+    """Stand-ins for arrays from `put`, to compile for before those exist."""
+    shared = NamedSharding(mesh, PartitionSpec(sharding.AXIS))
+    return jax.tree.map(lambda leaf: leaf.update(sharding=shared), shapes)

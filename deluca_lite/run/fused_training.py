@@ -141,13 +141,13 @@ def _learn_if(
 def read_report(report: Any, spent: int) -> Chunk:
     """One run's part of a fetched report, with steps counted from the start of training."""
     used, failed_at, (returns, lengths, at) = report
-    slots = np.flatnonzero(at)
-    slots = slots[np.argsort(at.flat[slots])]
+    slots = np.flatnonzero(at != 0)  # NumPy searches booleans several times as fast
+    slots = slots[np.argsort(at.take(slots))]
     return Chunk(
         steps=spent + int(used),
-        returns=returns.flat[slots].astype(np.float64),
-        lengths=lengths.flat[slots].astype(np.int64),
-        ended_at=spent + at.flat[slots].astype(np.int64),
+        returns=returns.take(slots).astype(np.float64),
+        lengths=lengths.take(slots).astype(np.int64),
+        ended_at=spent + at.take(slots).astype(np.int64),
         failed_at=None if failed_at == NEVER else spent + int(failed_at),
     )
 

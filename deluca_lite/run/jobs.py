@@ -37,6 +37,11 @@ class Job(NamedTuple):
             agent._restart(np.uint32(self.seed))
         return agent
 
+    def pure_agent(self) -> Agent:
+        """`first_agent()` without its state."""
+        agent = self.agent
+        return agent._pure_for(np.uint32(self.seed)) if agent.learns else agent._pure()
+
 
 class Result(NamedTuple):
     score: float

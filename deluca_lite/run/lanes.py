@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from deluca_lite import report
-from deluca_lite.core import keys, memory, sharding
+from deluca_lite.core import keys, lifecycle, memory, sharding
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.compiling import SHORT_GRAPHS, HastyJit, TunedJit, compile_ahead
 from deluca_lite.core.errors import DivergenceError
@@ -22,6 +22,7 @@ from deluca_lite.run.evaluate import checked_evaluation, run_fused
 from deluca_lite.run.jobs import Job, Result
 from deluca_lite.run.pacing import Pace
 from deluca_lite.run.progress import NO_STEPS, Chunk, divergence_message, joined
+from deluca_lite.run.rounds import Carry
 
 _MOST_ON_A_DEVICE = 256
 
@@ -55,52 +56,96 @@ def _devices_sharing_memory() -> int:
 
 
 def run_lanes(
-    jobs: Sequence[Job], width: int, steps: int, episodes: int, show: Callable[[float], None]
-) -> list[tuple[Agent, Result]]:
-    """Train and evaluate. `show` gets the jobs' worth of work done so far."""
-    mesh = devices.mesh_for(width)
-    agents = [job.first_agent() for job in jobs]
+    jobs: Sequence[Job],
+    width: int,
+    steps: int,
+    episodes: int,
+    show: Callable[[float], None],
+    keep_agents: bool = True,
+) -> list[tuple[Agent | None, Result]]:
+    """Train and evaluate. `show` gets the jobs' worth of work done so far.
 
-    def stacked(rows: list[PyTree]) -> PyTree:
-        if jax.default_backend() != "cpu":
-            rows = jax.device_get(rows)  # in one wait, where NumPy would take one for each leaf
-        return devices.put(jax.tree.map(_stack, *rows, *rows[-1:] * (width - len(rows))), mesh)
+    Without `keep_agents`, None stands for each agent, and what was learned stays on the devices.
+    """
+    lanes = _Lanes(jobs, width, episodes)
+    agents: list[Agent | None] = [job.agent if keep_agents else None for job in jobs]
+    if jobs[0].agent.learns:
+        carry, totals = lanes.train(steps, show)
+        params = carry.params
+        if keep_agents:
+            learned = exchange.fetch((params, carry.learner))
+            agents = [job.first_agent()._trained(*take(learned, i)) for i, job in enumerate(jobs)]
+    else:
+        params, totals = lanes.stacked([job.agent._params() for job in jobs]), [NO_STEPS] * width
+    evaluations = exchange.fetch(_each(*lanes.evaluating(params)))
+    return [
+        (agents[lane], _result(job, totals[lane], *take(evaluations, lane)))
+        for lane, job in enumerate(jobs)
+    ]
 
-    models = stacked([(a._pure(), job.env._pure()) for a, job in zip(agents, jobs, strict=True)])
-    group_keys = stacked([fused.group_keys(job.seed, episodes) for job in jobs])
-    params = stacked([agent._params() for agent in agents])
 
-    def evaluating(params: PyTree) -> Any:
-        return run_fused, mesh, (models[0], params, models[1], group_keys), (episodes, False)
+class _Lanes:
+    """A batch of jobs on the devices. `starting` and `evaluating` give arguments for `_each`."""
 
-    history = [[NO_STEPS] for _ in jobs]
-    if agents[0].learns:
-        learner = stacked([agent._state.learner for agent in agents])
-        first_keys = stacked([keys.first_keys(job.seed, "train") for job in jobs])
-        starting = (fused_training.first_carry, mesh, (*models, params, learner, first_keys))
-        compile_ahead(_hasty_each, *starting)
-        compile_ahead(_each, *evaluating(params))
-        carry = _hasty_each(*starting)
+    def __init__(self, jobs: Sequence[Job], width: int, episodes: int) -> None:
+        self._jobs, self._width, self._episodes = jobs, width, episodes
+        self._mesh, self._agents = devices.mesh_for(width), [job.pure_agent() for job in jobs]
+        self._models = self.stacked(self._agents), self.stacked([job.env._pure() for job in jobs])
+        self._group_keys = self.stacked([fused.group_keys(job.seed, episodes) for job in jobs])
+
+    def stacked(self, rows: list[PyTree]) -> PyTree:
+        """A row for each lane. Spare lanes repeat the last."""
+        padding = rows[-1:] * (self._width - len(rows))
+        return devices.put(jax.tree.map(_stack, *rows, *padding), self._mesh)
+
+    def starting(self) -> Any:
+        agent_keys = [keys.first_keys(job.seed, "agent") for job in self._jobs]
+        train_keys = self.stacked([keys.first_keys(job.seed, "train") for job in self._jobs])
+        if jax.default_backend() != "cpu":  # where each seed alone would take milliseconds
+            return _drawn_carry, self._mesh, (*self._models, self.stacked(agent_keys), train_keys)
+        # Making the agent compiled this draw already, and a CPU has no core to spare for another.
+        drawn = self.stacked(list(map(_draw, self._agents, agent_keys)))
+        return fused_training.first_carry, self._mesh, (*self._models, *drawn, train_keys)
+
+    def evaluating(self, params: PyTree) -> Any:
+        agents, envs = self._models
+        lanes = (agents, params, envs, self._group_keys)
+        return run_fused, self._mesh, lanes, (self._episodes, False)
+
+    def train(self, steps: int, show: Callable[[float], None]) -> tuple[Carry, list[Chunk]]:
+        """The last carry, and each job's episodes."""
+        agent, starting = self._jobs[0].agent, self.starting()
         # Processes must agree on each budget, and their clocks would not.
-        pace = Pace(agents[0], steps, steady=jax.process_count() > 1)
-        static = (None, fused_training.learns_faster_in_turn(agents[0]))
+        pace = Pace(agent, steps, steady=jax.process_count() > 1)
+        static = (None, fused_training.learns_faster_in_turn(agent))
+
+        def training(carry: Carry, spent: Any) -> Any:
+            budgets = self.stacked([pace.budget(int(used)) for used in spent])
+            return fused_training.run_chunk, self._mesh, (*self._models, carry, budgets), static
+
+        if compile_ahead(_hasty_each, *starting):
+            shapes = devices.as_if_put(_hasty_each.eval_shape(*starting), self._mesh)
+            compile_ahead(_each, *training(shapes, [0]))
+            compile_ahead(_each, *self.evaluating(shapes.params))
+        carry, history = _hasty_each(*starting), [[NO_STEPS] for _ in self._jobs]
         while (spent := np.array([_spent(chunks, steps) for chunks in history])).min() < steps:
             show(spent.sum() / steps)
             start = time.perf_counter()
-            budgets = stacked([pace.budget(int(used)) for used in spent])
-            lanes = (*models, carry, budgets)
-            carry, reports = _each(fused_training.run_chunk, mesh, lanes, static)
-            taken, *_ = reports = exchange.fetch(reports)
+            carry, reports = _each(*training(carry, spent))
+            taken, *_ = reports = exchange.fetch(memory.pinned(reports))
             pace.record(int(taken.max()), time.perf_counter() - start)
             for lane in np.flatnonzero(spent < steps):
                 history[lane].append(fused_training.read_report(take(reports, lane), spent[lane]))
-        params, learned = carry.params, exchange.fetch((carry.params, carry.learner))
-        agents = [agent._trained(*take(learned, lane)) for lane, agent in enumerate(agents)]
-    evaluations = exchange.fetch(_each(*evaluating(params)))
-    return [
-        (agent, _result(job, joined(history[lane]), *take(evaluations, lane)))
-        for lane, (job, agent) in enumerate(zip(jobs, agents, strict=True))
-    ]
+        return carry, list(map(joined, history))
+
+
+def _draw(agent: Agent, first_keys: Any) -> tuple[PyTree, PyTree]:
+    state = lifecycle.fresh_state(agent, first_keys, agent._gains())
+    return state.params, state.learner
+
+
+def _drawn_carry(agent: Agent, env: Any, agent_keys: Any, train_keys: Any) -> Carry:
+    return fused_training.first_carry(agent, env, *_draw(agent, agent_keys), train_keys)
 
 
 def _over_lanes(function: Callable[..., Any], mesh: Any, lanes: Any, static: Any = ()) -> Any:

@@ -60,6 +60,7 @@ def run_contenders(
         "finished runs", lambda: encode(shelf.load(jobs, resume) if shelf else [None] * len(jobs))
     )
     results = {(j.label, j.seed): r for j, r in zip(jobs, decode(kept, jobs), strict=True) if r}
+    keep_agents = any(exchange.gather("checkpoints", shelf is not None))
 
     batches = list(_batches([job for job in jobs if (job.label, job.seed) not in results]))
     with progress_bar("runs", len(jobs), progress if exchange.is_writer() else False) as bar:
@@ -69,9 +70,9 @@ def run_contenders(
                 bar(len(results) + done, label)
 
             show(0)
-            for job, agent, result in _run_batch(batch, width, steps, episodes, show):
+            for job, agent, result in _run_batch(batch, width, steps, episodes, show, keep_agents):
                 results[job.label, job.seed] = result
-                if shelf:
+                if shelf and agent is not None:
                     shelf.save(job, agent, result)
     for label, (agent, _) in contenders.items():
         if label not in entries:
@@ -122,15 +123,16 @@ def _batches(jobs: list[Job]) -> Iterator[tuple[list[Job], int | None]]:
 
 
 def _run_batch(
-    jobs: list[Job], width: int | None, steps: int, episodes: int, show: Show
-) -> Iterator[tuple[Job, Agent, Result]]:
+    jobs: list[Job], width: int | None, steps: int, episodes: int, show: Show, keep_agents: bool
+) -> Iterator[tuple[Job, Agent | None, Result]]:
     make_room_to_compile()
+    finished: Sequence[tuple[Agent | None, Result]]
     with stopwatch() as times:
         if width is None:
             finished = [run_hosted(job, steps, episodes, show) for job in jobs]
         else:
             with devices.without_users_mesh():
-                finished = lanes.run_lanes(jobs, width, steps, episodes, show)
+                finished = lanes.run_lanes(jobs, width, steps, episodes, show, keep_agents)
     shares: Any = {name: seconds / len(jobs) for name, seconds in times.items()}
     for job, (agent, result) in zip(jobs, finished, strict=True):
         yield job, agent, result._replace(**shares)

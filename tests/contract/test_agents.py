@@ -15,6 +15,7 @@ from deluca_lite.catalog import AGENTS
 from deluca_lite.core import keys
 from deluca_lite.core.rows import take
 from deluca_lite.run import fused_training, pacing
+from deluca_lite.run.jobs import Job
 
 
 # A group keeps one agent's tests in one process, where they share their compilations.
@@ -39,6 +40,12 @@ def test_a_loop_and_a_vmapped_scan_learn_the_same(name):
     assert_close(outputs, scanned_outputs, 2e-3)
     assert_close(agent.params, scanned.params, 2e-3)
     assert differ(first_params, agent.params) == agent.learns
+
+
+def test_a_comparisons_lane_has_the_settings_of_the_agent_that_it_stands_for(name):
+    agent, env = make_pair(name)
+    job = Job(name, agent, env, env, seed=11)
+    assert_same(job.pure_agent(), job.first_agent()._pure())
 
 
 def test_actions_are_host_values_that_gymnasium_takes(name):

@@ -5,6 +5,7 @@ import copy
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from support import Recorder, assert_close, assert_same, differ, loop, plain, scan
 
 import deluca_lite as dl
@@ -132,6 +133,20 @@ def test_compare_scores_each_player_of_each_pair(tmp_path):
     assert_same(result.scores, dl.compare(pairs, GAME, **options, resume=True).scores)
     with pytest.raises(FileExistsError):
         dl.compare(pairs, GAME, **options)
+
+
+def test_a_sweep_draws_the_players_anew_for_each_seed_as_compare_does(tmp_path):
+    learner = dl.make_agent("deep", GAME.seat(0))
+    pair = dl.agents.Pair(learner, dl.make_agent("random", GAME.seat(1)))
+    short = {"steps": 1, "seeds": 2, "episodes": 1}  # too few to learn from
+    dl.sweep(pair, GAME, {"first": [learner]}, checkpoints=tmp_path / "sweep", **short)
+    dl.compare([pair], GAME, checkpoints=tmp_path / "compare", **short)
+    swept, compared = (
+        [dl.load(file).first.params for file in sorted((tmp_path / folder).iterdir())]
+        for folder in ("sweep", "compare")
+    )
+    assert_close(swept, compared)
+    assert not np.array_equal(*(ravel_pytree(params)[0] for params in swept))
 
 
 def test_a_sweep_takes_players_by_name():

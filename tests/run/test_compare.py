@@ -2,16 +2,40 @@ import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import assert_close, assert_same, compilations, write_until_killed
+from support import as_if_on, assert_close, assert_same, compilations, write_until_killed
 
 import deluca_lite as dl
 from deluca_lite.core import memory
+from deluca_lite.core.schedules import Trials
+from deluca_lite.core.trajectory import Decision
 from deluca_lite.run import fused_training, lanes, pacing
 from deluca_lite.run.jobs import Job
 
 pytestmark = pytest.mark.xdist_group("compare")
 ENV = dl.make_env("CartPole-v1", max_steps=50)
 BUDGET = {"steps": 2000, "episodes": 5}
+
+
+class Leaning(dl.agents.Agent):
+    """A learner whose params are a setting, and whose learner state is drawn."""
+
+    gain: float = 0.0
+    param_names = ("gain",)
+
+    def schedule(self):
+        return Trials(2)
+
+    def init_learner(self, params, key):
+        return jax.random.normal(key)
+
+    def candidate(self, params, learner, index):
+        return params
+
+    def act(self, params, memory, obs, noise, explore):
+        return Decision((obs[2] + params["gain"] * obs[3] > 0).astype(int))
+
+    def learn(self, params, learner, batch, key):
+        return {"gain": params["gain"] + learner}, learner, {}
 
 
 def deep(seed=0, **settings):
@@ -25,6 +49,37 @@ def test_each_seed_is_the_run_that_train_and_evaluate_give():
         np.testing.assert_array_equal(curve.returns, run.returns)
         np.testing.assert_array_equal(curve.ended_at, run.ended_at)
         assert score == dl.evaluate(run.agent, ENV, 5, seed).mean
+
+
+@pytest.mark.parametrize("name", ["deep", "ars", "tuned gains"])
+def test_seeds_that_a_gpu_draws_together_run_as_those_drawn_apart(name, tmp_path):
+    agent = Leaning(gain=0.3) if name == "tuned gains" else dl.make_agent(name, ENV)
+    runs = {}
+    for backend in ("cpu", "gpu"):
+        with as_if_on(backend):
+            result = dl.compare({"a": agent}, ENV, 300, [3, 1, 4], checkpoints=tmp_path / backend)
+        kept = dl.load(tmp_path / backend / "a-seed4.safetensors", like=agent)
+        runs[backend] = [curve.returns for curve in result.curves], kept.params, kept.seed
+    assert_close(*runs.values())
+
+
+def test_large_reports_of_a_gpu_are_read_through_pinned_memory():
+    small, large = ([jax.numpy.arange(size)] for size in (10, 2**18))
+    with as_if_on("gpu"):
+        assert memory.pinned(small) is small
+        (moved,) = memory.pinned(large)
+    assert moved.sharding.memory_kind == "pinned_host"
+    np.testing.assert_array_equal(memory.read_back(moved), np.arange(2**18))
+
+
+def test_trained_agents_are_built_only_for_checkpoints(tmp_path, monkeypatch):
+    built, build = [], Job.first_agent
+    monkeypatch.setattr(Job, "first_agent", lambda job: built.append(job.seed) or build(job))
+    plain = dl.compare(["deep"], ENV, seeds=4, **BUDGET)
+    assert built == []
+    kept = dl.compare(["deep"], ENV, seeds=4, checkpoints=tmp_path, **BUDGET)
+    assert built == [0, 1, 2, 3]
+    assert_same(plain.scores, kept.scores)
 
 
 def test_searches_end_the_same_however_the_clock_cuts_them(monkeypatch):
