@@ -6,6 +6,8 @@ narrower factor is transposed first, and barriers keep XLA from folding that bac
 Only reverse-mode derivatives are defined.
 """
 
+import functools
+import operator
 from typing import Any
 
 import jax
@@ -13,6 +15,7 @@ from jax import Array
 from jax.lax import optimization_barrier
 
 from deluca_lite.core.compiling import has_tiled_kernels
+from deluca_lite.core.small import UNROLL_LIMIT
 from deluca_lite.nets.dueling import Dueling, dueling_q
 from deluca_lite.nets.mlp import ACTIVATIONS, MLP, Architecture, Layers
 
@@ -43,14 +46,17 @@ def _affine(layer: dict[str, Array], x: Array) -> Array:
     return _product(x, layer["w"]) + layer["b"][None]
 
 
-@jax.custom_vjp
-def _product(x: Array, w: Array) -> Array:
+def _times(x: Array, w: Array) -> Array:
+    if x.shape[1] <= UNROLL_LIMIT and jax.default_backend() == "gpu":
+        # A sum joins the kernel that reads it, where a product would be a kernel of its own.
+        terms = (x[:, i, None] * row[None] for i, row in enumerate(w))
+        return functools.reduce(operator.add, terms)
     return x @ w
 
 
 def _product_gradients(factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, w = factors
-    return gradient @ _transposed(w), _weights_gradient(x, gradient)
+    return _times(gradient, _transposed(w)), _weights_gradient(x, gradient)
 
 
 def _weights_gradient(x: Array, gradient: Array) -> Array:
@@ -69,4 +75,5 @@ def _transposed(matrix: Array) -> Array:
     return optimization_barrier(matrix.T)
 
 
-_product.defvjp(lambda x, w: (_product(x, w), (x, w)), _product_gradients)
+_product = jax.custom_vjp(_times)
+_product.defvjp(lambda x, w: (_times(x, w), (x, w)), _product_gradients)

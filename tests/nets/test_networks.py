@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from gymnasium import spaces
+from support import as_if_on
 
 from deluca_lite import nets
 from deluca_lite.nets.batched import apply_batch
@@ -158,7 +159,9 @@ def test_bad_input_is_refused(call, error, reason):
         call()
 
 
-def test_a_batch_has_the_values_and_gradients_of_vmap():
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@jax.default_matmul_precision("highest")
+def test_a_batch_has_the_values_and_gradients_of_vmap(backend):
     other = nets.Network(equinox_init, equinox_apply)
     network = nets.Dueling((9,), "tanh", other, nets.MLP((5,), "elu"), quantiles=2)
     inputs = np.random.default_rng(0).normal(size=(7, 3))
@@ -171,7 +174,8 @@ def test_a_batch_has_the_values_and_gradients_of_vmap():
 
     params = initialised(network, 3, 6)
     expected = measure(jax.vmap(network.apply, (None, 0)))
-    jax.tree.map(close, measure(partial(apply_batch, network)), expected)
+    with as_if_on(backend):
+        jax.tree.map(close, measure(partial(apply_batch, network)), expected)
 
 
 @pytest.mark.parametrize("rows", [384, 200])
