@@ -95,7 +95,7 @@ def _mesh(devices: tuple[Any, ...]) -> Mesh:
 
 def put(tree: PyTree, mesh: Mesh) -> PyTree:
     """Host arrays, which are the same in every process, shared out along their leading axis."""
-    shared = NamedSharding(mesh, PartitionSpec(sharding.AXIS))
+    shared = _by_rows(mesh)
     if jax.process_count() == 1:
         return jax.device_put(tree, shared)
     return jax.tree.map(
@@ -105,5 +105,9 @@ def put(tree: PyTree, mesh: Mesh) -> PyTree:
 
 def as_if_put(shapes: PyTree, mesh: Mesh) -> PyTree:
     """Stand-ins for arrays from `put`, to compile for before those exist."""
-    shared = NamedSharding(mesh, PartitionSpec(sharding.AXIS))
+    shared = _by_rows(mesh)
     return jax.tree.map(lambda leaf: leaf.update(sharding=shared), shapes)
+
+
+def _by_rows(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(sharding.AXIS))

@@ -61,7 +61,7 @@ def run_lanes(
     steps: int,
     episodes: int,
     show: Callable[[float], None],
-    keep_agents: bool = True,
+    keep_agents: bool,
 ) -> list[tuple[Agent | None, Result]]:
     """Train and evaluate. `show` gets the jobs' worth of work done so far.
 

@@ -5,7 +5,6 @@ import copy
 import jax
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 from support import Recorder, assert_close, assert_same, differ, loop, plain, scan
 
 import deluca_lite as dl
@@ -146,7 +145,7 @@ def test_a_sweep_draws_the_players_anew_for_each_seed_as_compare_does(tmp_path):
         for folder in ("sweep", "compare")
     )
     assert_close(swept, compared)
-    assert not np.array_equal(*(ravel_pytree(params)[0] for params in swept))
+    assert differ(*swept)
 
 
 def test_a_sweep_takes_players_by_name():

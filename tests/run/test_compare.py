@@ -87,7 +87,7 @@ def test_searches_end_the_same_however_the_clock_cuts_them(monkeypatch):
         chunks = []
         monkeypatch.setattr(pacing, "_PACED_SECONDS", seconds)
         jobs = [Job("ars", dl.make_agent("ars", ENV), ENV, None, seed) for seed in range(4)]
-        finished = lanes.run_lanes(jobs, 4, 20_000, 5, chunks.append)
+        finished = lanes.run_lanes(jobs, 4, 20_000, 5, chunks.append, keep_agents=True)
         return len(chunks), [(a.params, r.curve.returns, r.curve.ended_at) for a, r in finished]
 
     (few, paced), (many, steady) = run(1e9), run(0)
