@@ -7,8 +7,8 @@ from typing import Any
 
 from deluca_lite.cli import output, toml_text
 from deluca_lite.core.files import unfinished_writes
+from deluca_lite.run.grid import point_labels
 from deluca_lite.run.jobs import file_stem
-from deluca_lite.run.sweep import point_labels
 
 EVENTS = "events.out.tfevents."
 _CHECKPOINT = re.compile(r"(.*)-seed\d+\.safetensors")

@@ -27,6 +27,15 @@ def write_atomically(path: PathLike, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def require_writable(folder: Path) -> None:
+    """Raise now if a file could not be written in `folder` after a long run. It makes nothing."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"{nearest} is a file; expected a folder. Choose another path.")
+    if not os.access(nearest, os.W_OK):
+        raise PermissionError(f"{nearest} is read-only; expected a folder that you may write to.")
+
+
 def unfinished_writes(folder: Path) -> Iterator[tuple[Path, str]]:
     """What `write_atomically` is writing in `folder`, or was when killed, and each one's name."""
     for file in folder.glob(".*.partial"):

@@ -49,6 +49,12 @@ class _Constructor(type):
     """Builds a module from its settings, whether or not its class has an `__init__`."""
 
     def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        self = cls._configured(*args, **kwargs)
+        self._start()
+        return self
+
+    def _configured(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """With its settings and what `setup` derives from them, but no run-time state yet."""
         self, (args, kwargs) = cls._assemble({}, None), unshared((args, kwargs))
         own = cls._init_parameters
         takes_any = own is not None and any(p.kind is p.VAR_KEYWORD for p in own.values())
@@ -65,7 +71,6 @@ class _Constructor(type):
                     raise TypeError(f"{cls.__name__} needs the setting {name!r}.")
                 setattr(self, name, setting.default)
         self.setup()
-        self._start()
         return self
 
     @property

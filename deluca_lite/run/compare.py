@@ -1,7 +1,7 @@
 """`compare`: several agents on one env, over several seeds."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,7 +88,7 @@ def compare(
 
 
 def _labelled(agents: Any) -> dict[str, Any]:
-    if isinstance(agents, str | Agent) or not len(agents):
+    if isinstance(agents, str) or not isinstance(agents, Collection) or not len(agents):
         raise ValueError(f"Got the agents {agents!r}; expected a list such as ['deep', 'ars'].")
     if isinstance(agents, Mapping):
         labels, agents = list(map(str, agents)), list(agents.values())

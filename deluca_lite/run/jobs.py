@@ -16,7 +16,7 @@ import numpy as np
 from deluca_lite import report
 from deluca_lite.core import checkpoint
 from deluca_lite.core.agent import Agent
-from deluca_lite.core.files import discard_unfinished
+from deluca_lite.core.files import discard_unfinished, require_writable
 from deluca_lite.envs.description import Described
 from deluca_lite.run.resume import check_identity, identity
 
@@ -80,7 +80,10 @@ class Shelf:
         """None for each job that has yet to finish."""
         if resume:
             discard_unfinished(self._folder, {self.path(job).name for job in jobs})
-        return [self._load_one(job, resume) for job in jobs]
+        results = [self._load_one(job, resume) for job in jobs]
+        if not all(results):
+            require_writable(self._folder)
+        return results
 
     def _load_one(self, job: Job, resume: bool) -> Result | None:
         if not (path := self.path(job)).exists():

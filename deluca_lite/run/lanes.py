@@ -30,7 +30,7 @@ _MOST_ON_A_DEVICE = 256
 def shape_of(job: Job) -> Hashable:
     """Equal for jobs that can share a compilation."""
     leaves, structure = jax.tree.flatten((job.agent, job.env._pure()))
-    return structure, tuple(map(np.shape, leaves))
+    return structure, tuple((np.shape(leaf), jax.dtypes.result_type(leaf)) for leaf in leaves)
 
 
 def width_for(jobs: Sequence[Job]) -> int:

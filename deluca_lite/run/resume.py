@@ -11,7 +11,7 @@ import numpy as np
 from deluca_lite.core import checkpoint
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.env import Env
-from deluca_lite.core.files import discard_unfinished
+from deluca_lite.core.files import discard_unfinished, require_writable
 from deluca_lite.envs.description import Described
 from deluca_lite.run.progress import Chunk
 
@@ -78,6 +78,7 @@ class RunFile:
         if resume:
             discard_unfinished(self._path.parent, {self._path.name})
         if not self._path.exists():
+            require_writable(self._path.parent)
             return None
         if not resume:
             raise FileExistsError(

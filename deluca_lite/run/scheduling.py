@@ -25,6 +25,7 @@ from deluca_lite.run.seated import is_seated
 from deluca_lite.run.setting_up import check_fit, described, open_env
 from deluca_lite.run.singly import run_hosted, run_pair
 from deluca_lite.run.train import check_episode_length
+from deluca_lite.run.varying import is_built_from_seed
 
 Show = Callable[[float], None]
 _BYTES_A_JOB = 20_000
@@ -104,17 +105,19 @@ def _jobs(label: str, agent: Agent, env: Any, seeds: Sequence[int]) -> list[Job]
             f"{label} runs on a Gymnasium env, but only compiled envs are shared among processes. "
             + RUN_APART
         )
+    if agent.learns and is_built_from_seed(agent):  # else a job need only draw its own state
+        return [Job(label, agent.replace(seed=seed), env, description, seed) for seed in seeds]
     return [Job(label, agent, env, description, seed) for seed in seeds]
 
 
 def _batches(jobs: list[Job]) -> Iterator[tuple[list[Job], int | None]]:
     """Jobs that run together, and their number of lanes; None for those on Gymnasium envs."""
-    shapes: dict[str, Hashable] = {}
+    shapes: dict[tuple[str, int], Hashable] = {}
     groups: dict[Hashable, list[Job]] = {}
     for job in jobs:
-        if job.label not in shapes:
-            shapes[job.label] = lanes.shape_of(job) if isinstance(job.env, Env) else None
-        groups.setdefault(shapes[job.label], []).append(job)
+        if (key := (job.label, id(job.agent))) not in shapes:
+            shapes[key] = lanes.shape_of(job) if isinstance(job.env, Env) else None
+        groups.setdefault(shapes[key], []).append(job)
     for shape, group in groups.items():
         width = None if shape is None else lanes.width_for(group)
         size = width or 1

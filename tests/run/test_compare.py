@@ -38,6 +38,23 @@ class Leaning(dl.agents.Agent):
         return {"gain": params["gain"] + learner}, learner, {}
 
 
+class Biased(Leaning):
+    """Draws from its seed as it is built."""
+
+    def setup(self):
+        self.bias = np.random.default_rng(self.seed).normal(size=())
+
+    def act(self, params, memory, obs, noise, explore):
+        return Decision((obs[2] + obs[3] / 2 > self.bias).astype(int))
+
+
+class Doubling(dl.agents.Agent):
+    weights: jax.Array
+
+    def act(self, params, memory, obs, noise, explore):
+        return Decision(((self.weights + self.weights) @ obs > 0.3).astype(int))
+
+
 def deep(seed=0, **settings):
     return dl.make_agent("deep", ENV, seed, **settings)
 
@@ -49,6 +66,35 @@ def test_each_seed_is_the_run_that_train_and_evaluate_give():
         np.testing.assert_array_equal(curve.returns, run.returns)
         np.testing.assert_array_equal(curve.ended_at, run.ended_at)
         assert score == dl.evaluate(run.agent, ENV, 5, seed).mean
+
+
+def test_what_a_learner_derives_from_its_seed_is_derived_anew(tmp_path):
+    result = dl.compare({"a": Biased()}, ENV, 1, [3, 4], episodes=5, checkpoints=tmp_path)
+    alone = [dl.evaluate(Biased(seed=seed), ENV, 5, seed).mean for seed in (3, 4)]
+    assert result.scores["a"].tolist() == alone
+    assert alone != [dl.evaluate(Biased(), ENV, 5, seed).mean for seed in (3, 4)]
+    kept = dl.load(tmp_path / "a-seed4.safetensors", like=Biased())
+    assert_close(kept.bias, Biased(seed=4).bias)
+
+
+def test_a_contender_does_not_change_the_dtype_of_another():
+    weights = np.array([0, 0, 1, 1])
+    agents = {"flags": Doubling(weights.astype(bool)), "floats": Doubling(weights.astype(float))}
+    alone = {label: dl.evaluate(agent, ENV, 5, 0).mean for label, agent in agents.items()}
+    assert alone["flags"] != alone["floats"]
+    assert dl.compare(agents, ENV, 1, 1, episodes=5).scores == alone
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_training(tmp_path, monkeypatch):
+    (file := tmp_path / "notes").write_text("mine")
+    monkeypatch.delattr(lanes, "run_lanes")
+    monkeypatch.delattr(fused_training.FusedTrainer, "advance")
+    for attempt in (
+        lambda: dl.compare(["deep"], ENV, 10, checkpoints=file),
+        lambda: dl.train(deep(), ENV, 10, checkpoint=file / "runs" / "run.safetensors"),
+    ):
+        with pytest.raises(NotADirectoryError, match="notes is a file; expected a folder"):
+            attempt()
 
 
 @pytest.mark.parametrize("name", ["deep", "ars", "tuned gains"])
@@ -185,6 +231,7 @@ def test_gymnasium_envs_can_be_compared_and_swept():
     ("call", "message"),
     [
         (lambda: dl.compare("deep", ENV, 10), "expected a list"),
+        (lambda: dl.compare(None, ENV, 10), "expected a list"),
         (lambda: dl.compare(["deep", "deep"], ENV, 10), "each once"),
         (lambda: dl.compare(["deep"], ENV, 10, seeds=[1, 1]), "distinct seeds"),
         (lambda: dl.sweep("deep", ENV, {"gama": [1]}, 10), "Did you mean 'gamma'"),
