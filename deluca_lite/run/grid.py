@@ -30,7 +30,7 @@ def points(grid: Grid) -> list[dict[str, Any]]:
 
 
 def point_labels(grid: Grid) -> list[str]:
-    return [", ".join(f"{k}={v}" for k, v in point.items()) for point in points(named(grid))]
+    return [", ".join(f"{k}={v}" for k, v in point.items()) for point in points(grid)]
 
 
 def named(grid: Grid) -> Grid:

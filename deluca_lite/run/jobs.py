@@ -5,8 +5,9 @@ import copy
 import json
 import re
 import time
+import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,11 +65,15 @@ class Result(NamedTuple):
 class Shelf:
     """A folder with a checkpoint for each finished job."""
 
-    def __init__(self, folder: Path, steps: int, episodes: int) -> None:
+    def __init__(
+        self, folder: Path, steps: int, episodes: int, names: Mapping[str, str] | None = None
+    ) -> None:
         self._folder, self._budget = folder, {"budget": {"steps": steps, "episodes": episodes}}
+        self._names = names or {}
 
     def path(self, job: Job) -> Path:
-        return self._folder / f"{file_stem(job.label)}-seed{job.seed}.safetensors"
+        stem = file_stem(self._names.get(job.label, job.label))
+        return self._folder / f"{stem}-seed{job.seed}.safetensors"
 
     def save(self, job: Job, agent: Agent, result: Result) -> None:
         curve, fields = result.curve, result._replace(curve=None)._asdict()  # type: ignore[arg-type]
@@ -93,12 +98,33 @@ class Shelf:
                 f"{path} exists already. Pass resume=True to keep finished runs, or another folder."
             )
         file = checkpoint.Checkpoint(path)
-        check_identity(file, self._identity(job))
+        expected = self._identity(job)
+        if _had_other_bounds(file, expected, job):
+            del expected["agent"]
+            warnings.warn(
+                f"The agent of {job.label} had other action bounds than its env. Its finished runs "
+                f"are kept. To run them again, delete their files in {self._folder}.",
+                stacklevel=1,
+            )
+        check_identity(file, expected)
         curve = [file.tensors[f"run/episodes/{n}"] for n in ("returns", "ended_at", "lengths")]
         return Result.from_json(file.notes["result"] | {"curve": curve}, job)
 
     def _identity(self, job: Job) -> dict[str, Any]:
         return identity(job.agent, job.described, job.seed) | self._budget
+
+
+def _had_other_bounds(file: checkpoint.Checkpoint, expected: dict[str, Any], job: Job) -> bool:
+    """Some releases' sweeps kept the first env's action space at every point."""
+    saved, given = (file.notes or {}).get("agent"), expected["agent"]
+    is_fitted = job.agent.action_space == job.described.action_space
+    return is_fitted and saved != given and _less_action_space(saved) == _less_action_space(given)
+
+
+def _less_action_space(described: Any) -> Any:
+    if not isinstance(described, dict):
+        return described
+    return {k: _less_action_space(v) for k, v in described.items() if k != "action_space"}
 
 
 def file_stem(label: str) -> str:

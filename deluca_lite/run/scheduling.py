@@ -1,6 +1,7 @@
 """Running a comparison's jobs: in batches on our envs, one by one on Gymnasium's."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,6 @@ from deluca_lite.run.seated import is_seated
 from deluca_lite.run.setting_up import check_fit, described, open_env
 from deluca_lite.run.singly import run_hosted, run_pair
 from deluca_lite.run.train import check_episode_length
-from deluca_lite.run.varying import is_built_from_seed
 
 Show = Callable[[float], None]
 _BYTES_A_JOB = 20_000
@@ -40,8 +40,12 @@ def run_contenders(
     checkpoints: PathLike | None,
     resume: bool,
     by_player: bool = False,
+    file_names: Mapping[str, str] | None = None,
 ) -> list[report.Entry]:
-    """Train and evaluate each `(agent, env)` for each seed. `by_player` splits a pair's entry."""
+    """Train and evaluate each `(agent, env)` for each seed. `by_player` splits a pair's entry.
+
+    A checkpoint is named after its label, or after what `file_names` gives for that.
+    """
     steps, episodes = whole_number("steps", steps, 1), check_episodes(episodes)
     if resume and checkpoints is None:
         raise ValueError("Got resume=True without a folder to resume from. Pass checkpoints=path.")
@@ -56,7 +60,7 @@ def run_contenders(
     check_same_work(jobs, steps, episodes)
     shelf = None
     if checkpoints is not None and exchange.is_writer():
-        shelf = Shelf(Path(checkpoints), steps, episodes)
+        shelf = Shelf(Path(checkpoints), steps, episodes, file_names)
     kept = exchange.from_writer(
         "finished runs", lambda: encode(shelf.load(jobs, resume) if shelf else [None] * len(jobs))
     )
@@ -105,19 +109,28 @@ def _jobs(label: str, agent: Agent, env: Any, seeds: Sequence[int]) -> list[Job]
             f"{label} runs on a Gymnasium env, but only compiled envs are shared among processes. "
             + RUN_APART
         )
-    if agent.learns and is_built_from_seed(agent):  # else a job need only draw its own state
-        return [Job(label, agent.replace(seed=seed), env, description, seed) for seed in seeds]
+    if agent.learns and _setup_reads_seed(type(agent)):
+        warnings.warn(
+            f"{type(agent).__name__}.setup reads the seed, but what it derives will be the same in "
+            "every run. To draw it for each seed, do so in init() or init_learner().",
+            stacklevel=1,
+        )
     return [Job(label, agent, env, description, seed) for seed in seeds]
+
+
+def _setup_reads_seed(cls: type) -> bool:
+    codes = (getattr(vars(base).get("setup"), "__code__", None) for base in cls.__mro__)
+    return any(code and "seed" in code.co_names for code in codes)
 
 
 def _batches(jobs: list[Job]) -> Iterator[tuple[list[Job], int | None]]:
     """Jobs that run together, and their number of lanes; None for those on Gymnasium envs."""
-    shapes: dict[tuple[str, int], Hashable] = {}
+    shapes: dict[str, Hashable] = {}
     groups: dict[Hashable, list[Job]] = {}
     for job in jobs:
-        if (key := (job.label, id(job.agent))) not in shapes:
-            shapes[key] = lanes.shape_of(job) if isinstance(job.env, Env) else None
-        groups.setdefault(shapes[key], []).append(job)
+        if job.label not in shapes:
+            shapes[job.label] = lanes.shape_of(job) if isinstance(job.env, Env) else None
+        groups.setdefault(shapes[job.label], []).append(job)
     for shape, group in groups.items():
         width = None if shape is None else lanes.width_for(group)
         size = width or 1

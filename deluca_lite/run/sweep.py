@@ -62,8 +62,8 @@ def sweep(
 ) -> Sweep:
     """`compare`, over every combination of the values in `grid`.
 
-    A model-based controller keeps its model of `env` as given, whatever the constants are. One that
-    was trained keeps its params. Other agents get the action bounds of each point's env.
+    A model-based controller keeps its model of `env` as given, whatever the constants are. A fixed
+    or frozen agent keeps the params that it was trained to.
 
     Args:
         agent: An agent, or a name for `make_agent`.
@@ -72,7 +72,9 @@ def sweep(
     """
     grid = checked_grid(grid)
     contenders, description = _contenders(agent, env, grid)
-    entries = run_contenders(contenders, steps, seeds, episodes, progress, checkpoints, resume)
+    options = (steps, seeds, episodes, progress, checkpoints, resume)
+    file_names = dict(zip(contenders, point_labels(named(grid)), strict=True))
+    entries = run_contenders(contenders, *options, file_names=file_names)
     threshold = description.reward_threshold
     return Sweep(entries, env_name(description), threshold, grid, label_for(agent))
 

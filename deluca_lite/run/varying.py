@@ -1,8 +1,8 @@
-"""The agents and envs of a comparison: those given, with another seed, setting or constant."""
+"""The agent and the env at a point of a sweep: those given, with other settings and constants."""
 
 import copy
 import functools
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ def changed_agent(agent: Agent, settings: dict[str, Any]) -> Agent:
     """One that does not learn keeps the params that it was trained to or given."""
     if not settings:
         return agent
-    if isinstance(agent, ZeroOrder):
+    if _is_search(agent):
         return _changed_search(agent, settings)
     settings = _with_arrays(agent, settings)
     if _is_frozen_learner(agent):
@@ -32,16 +32,29 @@ def changed_agent(agent: Agent, settings: dict[str, Any]) -> Agent:
             setattr(changed, name, value)
         return changed
     changed = agent.replace(**settings)
-    if agent.learns or not _has_other_params(agent):
+    twin = None if agent.learns else _twin(agent)
+    if twin is None or _agree(agent._params(), twin._params()):
         return changed
-    if not _agree(changed._params(), agent.replace()._params()):
+    if not _agree(twin._params(), agent.replace()._params()):  # drawn anew, rather than tuned
+        return changed
+    try:
+        changed.params = jax.tree.map(_merged, twin._params(), agent._params(), changed._params())
+    except ValueError:
         raise ValueError(
             f"With another {' or '.join(settings)}, {type(agent).__name__} makes new params, and "
             "would lose those that it was trained to or given. Leave that out of the grid, or "
             "sweep agent.replace(), which has the first ones."
-        )
-    changed.params = agent.params
+        ) from None
     return changed
+
+
+def _merged(first: Any, tuned: Any, new: Any) -> Any:
+    """Whichever of two changes to a param was made, if not both."""
+    if _agree(first, new):
+        return tuned
+    if _agree(first, tuned):
+        return new
+    raise ValueError
 
 
 def _changed_search(search: ZeroOrder, settings: dict[str, Any]) -> Agent:
@@ -58,12 +71,16 @@ def with_action_space(agent: Agent, old: Any, new: Any) -> Agent:
     """`agent` as if made for an env with the `new` space, if it took the `old` one from its env."""
     if fingerprint(old) == fingerprint(new) or fingerprint(agent.action_space) != fingerprint(old):
         return agent
-    if isinstance(agent, ZeroOrder):
-        return agent.replace(agent=with_action_space(agent._controller, old, new))
-    if not _can_be_rebuilt(agent) or getattr(agent, "model", None) is not None:
+    if _is_frozen_learner(agent) or getattr(agent, "model", None) is not None:
         return agent
-    is_tuned = not agent.learns and (_is_frozen_learner(agent) or _has_other_params(agent))
-    return agent if is_tuned else agent.replace(action_space=new)
+    if (twin := _twin(agent)) is None:
+        return agent
+    if _is_search(agent):
+        return agent.replace(agent=with_action_space(agent._controller, old, new))
+    is_as_built = _agree(agent._pure()._values(), twin._pure()._values()) and (
+        agent.learns or _agree(agent._params(), twin._params())
+    )
+    return agent.replace(action_space=new) if is_as_built else agent
 
 
 def with_room_for(pair: Pair, steps: int) -> Pair:
@@ -74,15 +91,6 @@ def with_room_for(pair: Pair, steps: int) -> Pair:
         if player.learns and getattr(player, "max_episode_length", steps) < steps
     }
     return pair.replace(**longer) if longer else pair
-
-
-def is_built_from_seed(agent: Agent) -> bool:
-    """Whether the user's `__init__` or `setup` derives numbers from the seed."""
-    cls = type(agent)
-    if cls.__module__.startswith("deluca_lite.") or not _can_be_rebuilt(agent):
-        return False
-    built = (cls._configured(**agent.settings | {"seed": seed})._values() for seed in (0, 1))
-    return not _agree(*(values | {"seed": None} for values in built))
 
 
 def changed_env(env: Any, description: Described, constants: dict[str, Any]) -> Any:
@@ -111,28 +119,33 @@ def _is_frozen_learner(agent: Agent) -> bool:
     return not agent.learns and agent.schedule() is not None
 
 
-def _has_other_params(agent: Agent) -> bool:
-    """Whether they differ from those that its settings give every time."""
-    untuned = agent.replace()._params()
-    return not _agree(agent._params(), untuned) and _agree(untuned, agent.replace()._params())
+def _is_search(agent: Agent) -> TypeGuard[ZeroOrder]:
+    """A subclass may make its controller itself."""
+    return isinstance(agent, ZeroOrder) and "agent" in agent._settings
 
 
-def _can_be_rebuilt(agent: Agent) -> bool:
-    return all(hasattr(agent, name) for name in agent._settings)
+def _twin(agent: Agent) -> Agent | None:
+    """A new agent with the same settings. None if a user's `__init__` converts its arguments."""
+    try:
+        twin = agent.replace()
+    except Exception:  # of any kind, since it has met its own output
+        return None
+    return twin if _is_search(agent) or _agree(agent.settings, twin.settings) else None
 
 
 def _agree(first: PyTree, second: PyTree) -> bool:
-    """Whether two trees hold the same numbers, to within another machine's rounding."""
-    ours, theirs = _numbers(first), _numbers(second)
-    return len(ours) == len(theirs) and all(
-        a.shape == b.shape and np.allclose(a, b, 1e-5, 1e-7, equal_nan=True)
-        for a, b in zip(ours, theirs, strict=True)
-    )
+    """Whether two trees hold the same text and numbers, to within another machine's rounding."""
+    ours, theirs = _plain_leaves(first), _plain_leaves(second)
+    return len(ours) == len(theirs) and all(map(_close, ours, theirs))
 
 
-def _numbers(tree: PyTree) -> list[np.ndarray]:
-    return [
-        np.asarray(jax.random.key_data(leaf) if keys.is_key(leaf) else leaf)
-        for leaf in jax.tree.leaves(tree)
-        if isinstance(leaf, int | float | np.number | np.ndarray | jax.Array)
-    ]
+def _close(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape == second.shape and first.dtype.kind == second.dtype.kind == "f":
+        return np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True)
+    return np.array_equal(first, second)
+
+
+def _plain_leaves(tree: PyTree) -> list[np.ndarray]:
+    plain = str | int | float | np.generic | np.ndarray | jax.Array
+    leaves = (jax.random.key_data(x) if keys.is_key(x) else x for x in jax.tree.leaves(tree))
+    return [np.asarray(leaf) for leaf in leaves if isinstance(leaf, plain)]

@@ -44,9 +44,6 @@ class Biased(Leaning):
     def setup(self):
         self.bias = np.random.default_rng(self.seed).normal(size=())
 
-    def act(self, params, memory, obs, noise, explore):
-        return Decision((obs[2] + obs[3] / 2 > self.bias).astype(int))
-
 
 class Doubling(dl.agents.Agent):
     weights: jax.Array
@@ -68,13 +65,9 @@ def test_each_seed_is_the_run_that_train_and_evaluate_give():
         assert score == dl.evaluate(run.agent, ENV, 5, seed).mean
 
 
-def test_what_a_learner_derives_from_its_seed_is_derived_anew(tmp_path):
-    result = dl.compare({"a": Biased()}, ENV, 1, [3, 4], episodes=5, checkpoints=tmp_path)
-    alone = [dl.evaluate(Biased(seed=seed), ENV, 5, seed).mean for seed in (3, 4)]
-    assert result.scores["a"].tolist() == alone
-    assert alone != [dl.evaluate(Biased(), ENV, 5, seed).mean for seed in (3, 4)]
-    kept = dl.load(tmp_path / "a-seed4.safetensors", like=Biased())
-    assert_close(kept.bias, Biased(seed=4).bias)
+def test_there_is_a_warning_if_setup_draws_from_the_seed():
+    with pytest.warns(UserWarning, match=r"Biased.setup reads the seed.*init\(\)"):
+        dl.compare([Biased()], ENV, 1, 1, episodes=5)
 
 
 def test_a_contender_does_not_change_the_dtype_of_another():

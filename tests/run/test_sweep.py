@@ -1,9 +1,10 @@
 """Which agent stands at each point of a grid."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from gymnasium.spaces import Box
 from support import assert_same
@@ -30,6 +31,18 @@ class Weighing(Agent):
         return Decision((self.weights @ obs + params @ obs > self.margin).astype(int))
 
 
+class Scaling(Agent):
+    share: float = 1.0
+    bend: Any = jnp.sin
+    param_names = ("gain",)
+
+    def setup(self):
+        self.gain, self.offset = self.share, 0.0
+
+    def act(self, params, memory, obs, noise, explore):
+        return Decision(params["gain"] * self.bend(obs[2:]) + self.offset)
+
+
 def agents_at(agent, env, grid):
     return [agent for agent, _ in _contenders(agent, env, grid)[0].values()]
 
@@ -49,6 +62,17 @@ def test_a_setting_that_gives_new_params_is_refused_only_if_they_were_tuned():
     lqr.params = {"K": 2 * lqr.K}
     with pytest.raises(ValueError, match=r"another R.*params.*agent\.replace\(\)"):
         agents_at(lqr, CARTPOLE, {"R": [30.0]})
+
+
+def test_one_gain_can_be_swept_while_another_keeps_its_tuning():
+    class Both(Scaling):
+        kp: float = 1.0
+        param_names = ("gain", "kp")
+
+    tuned = Both()
+    tuned.params = {"gain": 4.0, "kp": 2.0}
+    (changed,) = agents_at(tuned, PENDULUM, {"kp": [3.0]})
+    assert (changed.gain, changed.kp) == (4, 3)
 
 
 def test_params_that_differ_each_time_do_not_count_as_tuned():
@@ -118,11 +142,53 @@ def test_a_pairs_players_get_room_for_longer_episodes():
     assert longer.schedule().max_length == 20
 
 
-def test_a_sweep_over_functions_has_the_same_labels_in_every_process():
-    grid = {"optimizer": [optax.adam, optax.sgd]}
-    assert list(_contenders("deep", CARTPOLE, grid)[0]) == ["optimizer=adam", "optimizer=sgd"]
-    nameless = {"optimizer": [lambda rate: optax.sgd(rate), lambda rate: optax.sgd(2 * rate)]}
-    assert len(_contenders("deep", CARTPOLE, nameless)[0]) == 2
+def test_a_function_names_its_checkpoint_the_same_in_every_process(tmp_path):
+    def files(values, folder):
+        dl.sweep(Scaling(), PENDULUM, {"bend": values}, **SHORT, checkpoints=tmp_path / folder)
+        return sorted(file.name for file in (tmp_path / folder).iterdir())
+
+    assert files([jnp.tanh], "named") == ["bend=tanh-seed0.safetensors"]
+    assert len(files([lambda x: x, lambda x: -x], "nameless")) == 2
+
+
+def test_an_agent_that_its_settings_do_not_rebuild_is_left_as_it_is():
+    class Percent(Scaling):
+        def __init__(self, share):
+            self.share = share / 100
+
+    class Lookup(Scaling):
+        def __init__(self, share):
+            self.share = {"half": 0.5, "all": 1.0}[share]
+
+    calibrated = Scaling.from_env(PENDULUM)
+    assert agents_at(calibrated, PENDULUM, {"max_torque": [3.0]})[0].action_space.high == 3
+    calibrated.offset = 1.0
+    converting = Percent.from_env(PENDULUM, share=50), Lookup.from_env(PENDULUM, share="half")
+    for agent in (calibrated, *converting):
+        assert agents_at(agent, PENDULUM, {"max_torque": [3.0]}) == [agent]
+    assert agents_at(converting[0], PENDULUM, {"share": [80]})[0].params["gain"] == 0.8
+    assert agents_at(converting[1], PENDULUM, {"share": ["all"]})[0].params["gain"] == 1
+
+
+def test_a_search_that_makes_its_own_controller_can_be_swept():
+    class TunedPID(ZeroOrder):
+        def __init__(self):
+            super().__init__(PID.from_env(PENDULUM))
+
+    (changed,) = agents_at(TunedPID(), PENDULUM, {"sigma": [0.7], "max_torque": [3.0]})
+    assert changed.sigma == 0.7
+
+
+def test_runs_that_kept_the_first_envs_bounds_resume_with_a_warning(tmp_path):
+    options = SHORT | {"checkpoints": tmp_path, "resume": True}
+    stale = {"max_torque=3.0": dl.make_agent("random", PENDULUM)}
+    before = dl.compare(stale, PENDULUM.replace(max_torque=3.0), **options)
+    with pytest.warns(UserWarning, match="other action bounds"):
+        after = dl.sweep("random", PENDULUM, {"max_torque": [3.0]}, **options)
+    assert_same(before.scores, after.scores)
+    other_gains = dl.make_agent("pid", PENDULUM)
+    with pytest.raises(ValueError, match="another agent"):
+        dl.sweep(other_gains, PENDULUM, {"max_torque": [3.0]}, **options)
 
 
 def test_there_is_a_warning_if_no_point_is_best():
