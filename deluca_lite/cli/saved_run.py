@@ -1,6 +1,8 @@
 """Opening a checkpoint, and the env that it was trained on, for the commands that take one."""
 
 import functools
+import warnings
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +16,8 @@ from deluca_lite.core import own_code
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.checkpoint import Checkpoint
 from deluca_lite.core.env import Env
+from deluca_lite.envs.description import Described
+from deluca_lite.run.resume import env_identity
 from deluca_lite.run.setting_up import describe_source
 
 CheckpointPath = Annotated[Path, typer.Argument(help="A checkpoint, or the folder of a `train`.")]
@@ -63,8 +67,27 @@ def open_run(
     source = functools.partial(make, **constants)
     if env and own_code.is_path(env):  # a model-based agent may hold one of these
         class_paths = [*(class_paths or ()), env]
-    describe_source(source)
+    described = describe_source(source)
+    if env and (dropped := _other_constants(file, described, constants)):
+        warnings.warn(
+            f"The agent was trained with {', '.join(dropped)}, but --env starts from the env's "
+            "defaults. Add --set for each that you want.",
+            stacklevel=1,
+        )
     return saved_agent(file, class_paths), source
+
+
+def _other_constants(file: Checkpoint, env: Described, given: Container[str]) -> list[str]:
+    """Those that the run's env had, if it was of the same kind."""
+    saved, now = (file.notes or {}).get("env", {}), env_identity(env)
+    if any(saved.get(kind) != now.get(kind) for kind in ("class", "gymnasium")):
+        return []
+    old, new = (part.get("settings") or part.get("arguments", {}) for part in (saved, now))
+    return [
+        f"{name}={value}" if isinstance(value, str | int | float) else f"another {name}"
+        for name, value in old.items()
+        if name not in given and value != new.get(name)
+    ]
 
 
 def _saved_env(file: Checkpoint) -> Any:

@@ -282,6 +282,17 @@ class Agent(Module):
             )
         return name in self._settings and name not in self.param_names
 
+    def _set_up_again(self, before: Self) -> None:
+        """Params that `setup` derives keep their tuning, unless the change bears on them."""
+        self.setup()
+        derived = [name for name in self.param_names if name not in self._settings]
+        if derived and is_concrete(before._values()):
+            untuned = self._assemble(before._values(), None)
+            untuned.setup()
+            for name in derived:
+                if np.array_equal(getattr(self, name), getattr(untuned, name)):
+                    setattr(self, name, getattr(before, name))
+
     def _pure(self) -> Self:
         """This agent without its state, so that acting never passes a replay buffer."""
         return self._with(_state=None)

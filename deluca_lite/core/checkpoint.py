@@ -7,7 +7,8 @@ table of built-in classes that the caller gives, so no file can cause an import.
 import dataclasses
 import inspect
 import json
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +140,12 @@ class Checkpoint:
                     f"{self.path} was saved with {name}={value!r}, but the given agent has "
                     f"{given['settings'].get(name)!r}. Build it with the saved value."
                 )
+            for path, was, now in _static_differences(name, value, given["settings"].get(name)):
+                warnings.warn(
+                    f"{self.path} was saved with {path}={was!r}, but the given agent has {now!r}, "
+                    "and keeps it. Build it with the saved value.",
+                    stacklevel=3,
+                )
         return agent
 
     def fill(self, section: str, template: PyTree) -> PyTree:
@@ -195,5 +202,29 @@ class Checkpoint:
                 "or on the command line add --class FILE.py:Class."
             )
         settings = {name: self._build(item, classes) for name, item in value["settings"].items()}
-        built = classes[key](**settings)
+        try:
+            built = classes[key](**settings)
+        except ValueError:
+            built = classes[key](**_with_valid_gains(classes[key], settings))
         return built.frozen() if value["frozen"] else built
+
+
+def _with_valid_gains(cls: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """A search may move gains out of a constructor's range. `fill` puts the saved ones back."""
+    valid = {}
+    for name in settings.keys() & getattr(cls, "param_names", ()):
+        default = cls._settings[name].default
+        is_number = isinstance(default, float) and not np.ndim(settings[name])
+        valid[name] = default if is_number else np.abs(settings[name])
+    return settings | valid
+
+
+def _static_differences(path: str, saved: Any, given: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Among the settings of a module inside the agent. No tensor holds these."""
+    if isinstance(saved, dict) and isinstance(given, dict):
+        for name, value in saved.get("settings", {}).items():
+            other = given.get("settings", {}).get(name)
+            if isinstance(value, dict):
+                yield from _static_differences(f"{path}.{name}", value, other)
+            elif value != other and float not in map(type, jax.tree.leaves(value)):
+                yield f"{path}.{name}", value, other

@@ -49,12 +49,6 @@ class _Constructor(type):
     """Builds a module from its settings, whether or not its class has an `__init__`."""
 
     def __call__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        self = cls._configured(*args, **kwargs)
-        self._start()
-        return self
-
-    def _configured(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """With its settings and what `setup` derives from them, but no run-time state yet."""
         self, (args, kwargs) = cls._assemble({}, None), unshared((args, kwargs))
         own = cls._init_parameters
         takes_any = own is not None and any(p.kind is p.VAR_KEYWORD for p in own.values())
@@ -71,6 +65,7 @@ class _Constructor(type):
                     raise TypeError(f"{cls.__name__} needs the setting {name!r}.")
                 setattr(self, name, setting.default)
         self.setup()
+        self._start()
         return self
 
     @property
@@ -132,7 +127,8 @@ class Module(metaclass=_Constructor):
     def setup(self) -> None:
         """Check the settings against each other, and derive attributes from them.
 
-        Runs after construction, and again whenever a setting is given a concrete value.
+        Runs after construction, and again whenever a setting is given a concrete value, unless that
+        setting is one of an agent's `param_names`.
         """
 
     @property
@@ -168,7 +164,7 @@ class Module(metaclass=_Constructor):
         # The change is tried on a copy, so that a refused one leaves no trace.
         changed = self._assemble(values | {name: unshared(value)}, None)
         if self._prepare_change(name, value) and is_concrete(changed._values()):
-            changed.setup()
+            changed._set_up_again(self)
         changed._seal()
         values.update(vars(changed), _shared=values["_shared"])
 
@@ -206,6 +202,9 @@ class Module(metaclass=_Constructor):
     def _prepare_change(self, name: str, value: Any) -> bool:
         """Raise if `name` may not take `value`; else say whether `setup` must run again."""
         return name in self._settings
+
+    def _set_up_again(self, before: Self) -> None:
+        self.setup()
 
     def _values(self) -> dict[str, Any]:
         bookkeeping = ("_layout", "_owner", "_shared", "_owns_learner", "_stepper", "_watch")

@@ -22,13 +22,15 @@ PARAMS_MARGIN = 1e-4
 
 def identity(agent: Agent, env: Described, seed: Any) -> dict[str, Any]:
     """What a checkpoint's notes say of its run, as it reads back from JSON."""
-    if isinstance(env, Env):
-        described = checkpoint.describe(env)
-    else:
-        described = {"gymnasium": env.id, "arguments": checkpoint.describe(env.arguments)["dict"]}
-        described["wrappers"] = env.wrappers
-    notes = {"agent": checkpoint.describe(agent), "env": described, "seed": int(seed)}
+    notes = {"agent": checkpoint.describe(agent), "env": env_identity(env), "seed": int(seed)}
     return json.loads(json.dumps(notes | {PARAMS: _signature(agent._params())}))
+
+
+def env_identity(env: Described) -> dict[str, Any]:
+    if isinstance(env, Env):
+        return checkpoint.describe(env)
+    arguments = checkpoint.describe(env.arguments)["dict"]
+    return {"gymnasium": env.id, "arguments": arguments, "wrappers": env.wrappers}
 
 
 def _signature(params: Any) -> float:

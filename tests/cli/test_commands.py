@@ -43,6 +43,8 @@ def test_train_writes_what_repeats_and_scores_the_run(tmp_path):
     assert mean_in(printed) == pytest.approx(dl.evaluate(expected.agent, env, 5, 3).mean)
     assert mean_in(run("evaluate a --episodes 5 --seed 3")) == mean_in(printed)
     assert mean_in(run("evaluate a --env gym:CartPole-v1 --set max_episode_steps=4")) == 4
+    with pytest.warns(UserWarning, match=r"trained with masscart=2\.0, but --env"):
+        run("evaluate a --episodes 5 --env CartPole-v1 --set max_steps=50")
     assert imread("a/returns.png").std() > 0
     (events,) = tmp_path.glob("a/tensorboard/*/events.*")
     assert events.read_bytes().count(b"episode/return") == len(expected.returns)

@@ -172,3 +172,11 @@ def test_ilqr_solves_bounded_least_squares_as_scipy_does(inputs):
     problems = zip(mixes, aims, strict=True)
     best = [2 * scipy.optimize.lsq_linear(*p, (-1, 1), method="bvls").cost for p in problems]
     np.testing.assert_allclose(jax.lax.map(least_cost, (mixes, aims)), best, 1e-3, 1e-3)
+
+
+def test_a_tuned_gain_is_solved_again_only_if_the_new_setting_bears_on_it():
+    agent, other = (dl.agents.LQG(0.9, 1.0, V=V) for V in (1.0, 5.0))
+    agent.params = {"K": [[0.25]], "L": [[0.5]]}
+    agent.V = 5.0
+    assert agent.K == 0.25
+    assert agent.L == other.L != 0.5

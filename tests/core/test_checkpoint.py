@@ -135,3 +135,19 @@ def test_another_optimiser_function_is_noticed(tmp_path):
     dl.agents.Deep(2, [0, 1], optimizer=optax.adam).save(tmp_path / "a")
     with pytest.raises(ValueError, match="adamax"):
         dl.load(tmp_path / "a", like=dl.agents.Deep(2, [0, 1], optimizer=optax.adamax))
+
+
+@pytest.mark.parametrize("name", ["mppi", "bangbang", "tabular"])
+def test_gains_that_a_search_took_out_of_their_range_load(name, path):
+    agent = dl.make_agent(name, "FrozenLake-v1" if name == "tabular" else "Pendulum-v1")
+    search = ZeroOrder(agent)
+    search.params = {key: -0.5 - value for key, value in agent.params.items()}
+    for tuned in (search, search.agent):
+        tuned.save(path)
+        assert_same(tuned, dl.load(path))
+
+
+def test_another_setting_of_a_module_inside_the_agent_is_noticed(path):
+    ZeroOrder(PID(2.0, index=0), dl.search.ARS(4, top=1)).save(path)
+    with pytest.warns(UserWarning, match=r"method\.top=1, but the given agent has 2"):
+        dl.load(path, like=ZeroOrder(PID(3.0, index=0), dl.search.ARS(4, top=2)))
