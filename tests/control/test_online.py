@@ -107,3 +107,11 @@ def test_drc_refuses_what_it_cannot_control():
         DRC(1.1, 1)
     with pytest.raises(ValueError, match="no cost on what C shows"):
         DRC(np.eye(2) / 2, [1, 1], [1, 0], np.diag([0, 1]))
+
+
+@pytest.mark.parametrize("cls", [GPC, DRC])
+def test_a_new_matrix_clears_a_filter_that_was_tuned_for_the_old(cls):
+    agent = cls(0.9, 1.0)
+    agent.params = agent.params | {"M": agent.M + 0.5}
+    agent.R = [[4.0]]
+    assert not agent.M.any()

@@ -62,6 +62,10 @@ class FilterAgent(LinearAgent):
         """Only a new matrix calls for new params. A new step size leaves tuned ones alone."""
         return super()._prepare_change(name, value) and name in (*"ABCQR", "model")
 
+    def _set_up_again(self, before: Any) -> None:
+        """M starts at zero for any matrices, but its tuning was for the old ones."""
+        self.setup()
+
     def _size_filter(self, signal_cost: np.ndarray, input_cost: np.ndarray) -> None:
         """M is measured in the size at which its output costs as much as the signal does."""
         self._unit = float(np.sqrt(np.linalg.norm(signal_cost, 2) / np.linalg.norm(input_cost, 2)))
