@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from deluca_lite import registry, report
-from deluca_lite.agents import Pair
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.files import PathLike
 from deluca_lite.envs.description import Described, env_name
-from deluca_lite.run import varying
 from deluca_lite.run.compare import Comparison, label_for
 from deluca_lite.run.grid import checked_grid, named, owners_of, point_labels, points
 from deluca_lite.run.scheduling import run_contenders
 from deluca_lite.run.setting_up import describe_source
+from deluca_lite.run.varying import at_point
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -94,25 +93,5 @@ def _contenders(agent: Any, env: Any, grid: Any) -> tuple[dict[str, tuple[Agent,
         for key, (owner, name) in owners.items():
             is_inner = owner == "agent" and name in makers
             changes[owner][name] = makers[name](point[key]) if is_inner else point[key]
-        contenders[label] = _contender(base, changes["agent"], env, description, changes["env"])
+        contenders[label] = at_point(base, changes["agent"], env, description, changes["env"])
     return contenders, description
-
-
-def _contender(
-    agent: Agent,
-    settings: dict[str, Any],
-    env: Any,
-    description: Described,
-    constants: dict[str, Any],
-) -> tuple[Agent, Any]:
-    env = varying.changed_env(env, description, constants)
-    longest = constants.get("max_steps") if agent.learns else None
-    if longest and "max_episode_length" in agent._settings:
-        settings = {"max_episode_length": longest} | settings
-    agent = varying.changed_agent(agent, settings)
-    if longest and isinstance(agent, Pair):
-        agent = varying.with_room_for(agent, longest)
-    if constants:
-        spaces = description.action_space, describe_source(env).action_space
-        agent = varying.with_action_space(agent, *spaces)
-    return agent, env

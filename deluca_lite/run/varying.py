@@ -17,9 +17,30 @@ from deluca_lite.core.layout import fingerprint
 from deluca_lite.core.module import Module
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.envs.description import Described
+from deluca_lite.run.setting_up import describe_source
 
 
-def changed_agent(agent: Agent, settings: dict[str, Any]) -> Agent:
+def at_point(
+    agent: Agent,
+    settings: dict[str, Any],
+    env: Any,
+    description: Described,
+    constants: dict[str, Any],
+) -> tuple[Agent, Any]:
+    env = _changed_env(env, description, constants)
+    longest = constants.get("max_steps") if agent.learns else None
+    if longest and "max_episode_length" in agent._settings:
+        settings = {"max_episode_length": longest} | settings
+    agent = _changed_agent(agent, settings)
+    if longest and isinstance(agent, Pair):
+        agent = _with_room_for(agent, longest)
+    if constants:
+        spaces = description.action_space, describe_source(env).action_space
+        agent = _with_action_space(agent, *spaces)
+    return agent, env
+
+
+def _changed_agent(agent: Agent, settings: dict[str, Any]) -> Agent:
     """One that does not learn keeps the params that it was trained to or given."""
     if not settings:
         return agent
@@ -64,10 +85,10 @@ def _changed_search(search: ZeroOrder, settings: dict[str, Any]) -> Agent:
     for name in inner:
         if name not in (known := search._settings | getattr(controller, "_settings", {})):
             raise ValueError(unknown("setting of the search or its controller", name, known))
-    return search.replace(**own | {"agent": changed_agent(controller, inner)})
+    return search.replace(**own | {"agent": _changed_agent(controller, inner)})
 
 
-def with_action_space(agent: Agent, old: Any, new: Any) -> Agent:
+def _with_action_space(agent: Agent, old: Any, new: Any) -> Agent:
     """`agent` as if made for an env with the `new` space, if it took the `old` one from its env."""
     if fingerprint(old) == fingerprint(new) or fingerprint(agent.action_space) != fingerprint(old):
         return agent
@@ -76,14 +97,14 @@ def with_action_space(agent: Agent, old: Any, new: Any) -> Agent:
     if (twin := _twin(agent)) is None:
         return agent
     if _is_search(agent):
-        return agent.replace(agent=with_action_space(agent._controller, old, new))
+        return agent.replace(agent=_with_action_space(agent._controller, old, new))
     is_as_built = _agree(agent._pure()._values(), twin._pure()._values()) and (
         agent.learns or _agree(agent._params(), twin._params())
     )
     return agent.replace(action_space=new) if is_as_built else agent
 
 
-def with_room_for(pair: Pair, steps: int) -> Pair:
+def _with_room_for(pair: Pair, steps: int) -> Pair:
     """`pair`, with players whose buffers hold an episode of `steps`."""
     longer = {
         seat: player.replace(max_episode_length=steps)
@@ -93,7 +114,7 @@ def with_room_for(pair: Pair, steps: int) -> Pair:
     return pair.replace(**longer) if longer else pair
 
 
-def changed_env(env: Any, description: Described, constants: dict[str, Any]) -> Any:
+def _changed_env(env: Any, description: Described, constants: dict[str, Any]) -> Any:
     if not constants:
         return description if isinstance(description, Env) else env
     if isinstance(description, Env):
