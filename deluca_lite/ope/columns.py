@@ -29,8 +29,8 @@ def assemble(columns: dict[str, Any], origin: Origin) -> Log:
         order = _order_by_step(columns["episode"], columns["step"])
         columns, origin = take(columns, order), origin.take(order)
     step, done = columns.pop("step", None), columns.pop("done", None)
-    if step is not None and "episode" not in columns and (step[1:] == step[0]).any():
-        columns["episode"] = np.cumsum(step == step[0])
+    if step is not None and "episode" not in columns and (step[1:] == step.min()).any():
+        columns["episode"] = np.cumsum(step == step.min())
 
     tells_time_outs = "truncated" in columns or ("terminated" in columns and done is not None)
     is_unflagged = done is None and not {"terminated", "truncated"} & columns.keys()
@@ -98,18 +98,29 @@ def _check_steps(log: Log, step: np.ndarray) -> None:
         return
     gaps = step[follows] - step[follows - 1]
     usual = np.quantile(gaps, 0.5, method="lower")
-    if (wrong := follows[(gaps <= 0) | (gaps > 1.5 * usual)]).size:
+    wrong = np.union1d(follows[(gaps <= 0) | (gaps > 1.5 * usual)], _repeated_endings(log, step))
+    if wrong.size:
         raise log._origin.error(
             wrong[0],
             "step",
             f"{step[wrong[0]]:g} follows {step[wrong[0] - 1]:g} in one episode, so a row is "
             "missing, repeated or out of order. Restore it, or remove the episode.",
         )
-    firsts = step[starts(log.lengths)]
-    if len(log) > 2 and np.median(firsts) == firsts.min() < firsts.max():
-        late = starts(log.lengths)[firsts > firsts.min()]
+    firsts, lasts = step[starts(log.lengths)], step[log.lengths.cumsum() - 1]
+    is_whole = firsts == firsts.min()
+    # On a clock that runs on across episodes, most would begin after the first ones have ended.
+    if 1 < is_whole.sum() < len(log) and np.median(firsts) <= np.median(lasts[is_whole]):
+        late = starts(log.lengths)[~is_whole]
         problem = (
             f"{len(late):,} episode(s), this one first, begin after step {firsts.min():g}. They "
             "are scored as if they began there; remove them if their first rows are lost."
         )
         warnings.warn(str(log._origin.error(late[0], "step", problem)), stacklevel=5)
+
+
+def _repeated_endings(log: Log, step: np.ndarray) -> np.ndarray:
+    """The rows that repeat an episode's last one, and so would pass for episodes of one step."""
+    rows = starts(log.lengths)[1:][(log.lengths[1:] == 1) & (log.lengths[:-1] > 1)]
+    for values in (step, log.obs, log.action, log.reward):
+        rows = rows[(values[rows] == values[rows - 1]).all(axis=tuple(range(1, values.ndim)))]
+    return rows

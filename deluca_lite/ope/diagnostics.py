@@ -81,9 +81,13 @@ def of_unfinished(log: Log) -> tuple[str, bool] | None:
     return f"{text}, which favours short episodes. Log whole ones, as `record` does.", True
 
 
-def of_time_limits(log: Log, gamma: float, method: str) -> Iterator[str]:
-    """A fitted Q looks past a time limit, where the logged returns stop."""
-    if (limit := log.suspected_time_limit) and gamma**limit > 0.01:
+def of_time_limits(log: Log, gamma: float, method: str, beyond: float) -> Iterator[str]:
+    """A fitted Q looks past a time limit, where the logged returns stop.
+
+    `beyond` is the share of the target's value that comes after the limit, where that is known.
+    """
+    # Q has no clock, so it spreads those endings over all steps, as a hazard of 1 / limit.
+    if (limit := log.suspected_time_limit) and gamma / (gamma + limit * (1 - gamma)) > 0.01:
         yield (
             f"Many episodes end after exactly {limit:,} steps, and the file does not say why. FQE "
             f"took those for terminations; if they timed out, read it with time_limit={limit}."
@@ -93,4 +97,18 @@ def of_time_limits(log: Log, gamma: float, method: str) -> Iterator[str]:
         yield (
             f"{cut_off.mean():.0%} of the episodes are cut off. DM also counts the rewards that "
             "would follow, so it is not comparable with v_behavior or the other estimates."
+        )
+    elif method == "dm" and beyond > _MATERIAL:
+        yield (
+            f"The target would often meet the time limit. {beyond:.0%} of DM comes from rewards "
+            "after it, so it is not comparable with v_behavior or the other estimates."
+        )
+
+
+def of_other_policy(fitted: np.ndarray, scored: np.ndarray) -> Iterator[str]:
+    """Each argument holds a policy's probabilities, at the same observations."""
+    if (share := np.abs(fitted - scored).sum(axis=1).mean() / 2) > 0.001:
+        yield (
+            f"q was fitted for a policy that acts otherwise at {share:.1%} of the steps, so this "
+            "is mostly the value of that policy. Fit an FQE for the target."
         )

@@ -187,9 +187,13 @@ class _Scoring:
             yield from diagnostics.of_continuous_actions(self.log, self.target.outside(self.log))
         if fqe:
             yield from fqe.warnings
+            if method == "dm" and fqe.gamma > 0:  # DR allows any Q
+                sample, fitted = fqe._sample
+                probs = self.target.probs(self.target.observations(sample))
+                yield from diagnostics.of_other_policy(fitted, probs)
             if self.by_episode:
                 scored = self.log if isinstance(self.rows, slice) else self.log[self.log.finished]
-                yield from diagnostics.of_time_limits(scored, self.gamma, method)
+                yield from diagnostics.of_time_limits(scored, self.gamma, method, fqe._beyond)
 
     @functools.cached_property
     def obs(self) -> Any:

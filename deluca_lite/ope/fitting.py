@@ -62,8 +62,9 @@ def _shares(rows: Transitions, counts: jax.Array, shape: tuple[int, ...]) -> jax
     return counts / jnp.maximum(jnp.zeros(shape).at[pair].add(counts)[pair], 1)
 
 
-def _has_settled(old: jax.Array, new: jax.Array) -> jax.Array:
-    return jnp.abs(new - old).max() <= 2 * jnp.finfo(new.dtype).eps * jnp.abs(new).max()
+def _has_settled(old: jax.Array, new: jax.Array, size: jax.Array) -> jax.Array:
+    """Whether each entry has moved by no more than the rounding of terms of that `size`."""
+    return (jnp.abs(new - old) <= 2 * jnp.finfo(new.dtype).eps * size).all()
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "capacity"))
@@ -76,13 +77,19 @@ def fit_table(
     """
     pair, shares, zeros = (rows.obs, rows.action), _shares(rows, counts, shape), jnp.zeros(shape)
 
-    def step(old: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        aims = rows.reward + rows.discount * (rows.next_probs * old[rows.next_obs]).sum(axis=1)
+    def sweep(old: jax.Array, reward: jax.Array) -> tuple[jax.Array, jax.Array]:
+        aims = reward + rows.discount * (rows.next_probs * old[rows.next_obs]).sum(axis=1)
         loss = (counts * (aims - old[pair]) ** 2).sum() / counts.sum()
-        new = old + limits.polyak_coef * (zeros.at[pair].add(shares * aims) - old)
-        return new, loss, _has_settled(old, new)
+        return old + limits.polyak_coef * (zeros.at[pair].add(shares * aims) - old), loss
 
-    return _iterate(step, zeros, limits, capacity)
+    def step(state: Any) -> tuple[Any, jax.Array, jax.Array]:
+        # Each entry has its own size, or a huge penalty that the target avoids would end the fit.
+        old, sizes = state
+        (new, loss), (sizes, _) = sweep(old, rows.reward), sweep(sizes, jnp.abs(rows.reward))
+        return (new, sizes), loss, _has_settled(old, new, sizes)
+
+    (table, _), losses, count, has_settled = _iterate(step, (zeros, zeros), limits, capacity)
+    return table, losses, count, has_settled
 
 
 @jax.jit
@@ -92,7 +99,7 @@ def occupancy(rows: Transitions, counts: jax.Array, first: jax.Array) -> jax.Arr
 
     def step(old: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         new = first.at[rows.next_obs].add(old[rows.obs, rows.action][:, None] * onward)
-        return new, jnp.zeros(()), _has_settled(old, new)
+        return new, jnp.zeros(()), _has_settled(old, new, new.max())
 
     return _iterate(step, first, Limits(MOST_SWEEPS, 1.0, 0.0), MOST_SWEEPS)[0]
 

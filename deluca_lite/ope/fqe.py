@@ -83,6 +83,8 @@ class FQE:
         self._seed = keys.check_seed(seed)
         self._values: Any = None
         self._influence: Any = None  # of each episode on a table's value of the start states
+        self._beyond = 0.0  # the share of that value that comes after the log's time limit
+        self._sample: Any = None  # a few of the log's steps, and the policy's probabilities there
         self.is_table = False
         self.warnings: tuple[str, ...] = ()
         """What the last fit could not do, in plain words. `estimate` passes these on."""
@@ -100,7 +102,8 @@ class FQE:
         self.is_table = self._may_be_table and isinstance(space, Discrete)
         if self.is_table:
             episode = np.repeat(np.arange(len(log)), log.lengths)[kept]
-            values, losses, warnings = self._fit_table(rows, obs[starts(log.lengths)], episode)
+            first = obs[starts(log.lengths)]
+            values, losses, warnings = self._fit_table(rows, first, episode, _time_limit(log))
         else:
             values, losses, warnings = self._fit_network(rows, float(log.lengths.mean()))
         if not np.isfinite(losses[-1]):
@@ -110,6 +113,9 @@ class FQE:
                 len(losses),
             )
         self._values, self.warnings = values, tuple(warnings)
+        picks = np.linspace(0, log.steps - 1, min(log.steps, 1000)).astype(int)
+        sample = Log(*take((log.obs, log.action, log.reward), picks))
+        self._sample = sample, self._target.probs(take(obs, picks))
         return losses
 
     def __call__(self, obs: Any) -> np.ndarray:
@@ -123,15 +129,15 @@ class FQE:
         return in_chunks(self._values, obs, pad=not self.is_table)
 
     def _fit_table(
-        self, rows: Transitions, first: np.ndarray, episode: np.ndarray
+        self, rows: Transitions, first: np.ndarray, episode: np.ndarray, time_limit: int | None
     ) -> tuple[Any, np.ndarray, list[str]]:
         offset = int(self._space.start)
         rows = rows._replace(obs=rows.obs - offset, next_obs=rows.next_obs - offset)
         first_choices = np.zeros((self._space.n, rows.next_probs.shape[1]))
         np.add.at(first_choices, first - offset, self._target.probs(first) / len(first))
         limits = Limits(self._n_iters or fitting.MOST_SWEEPS, self._polyak_coef, self._threshold)
-        fit = table.fit(rows, first_choices, limits)
-        self._influence = np.bincount(episode, fit.influence, len(first))
+        fit = table.fit(rows, first_choices, limits, time_limit)
+        self._influence, self._beyond = np.bincount(episode, fit.influence, len(first)), fit.beyond
         warnings = [] if fit.has_settled else [_unsettled(len(fit.losses))]
         if fit.unknown > 0.01:
             warnings.append(
@@ -178,6 +184,13 @@ def _unsettled(count: int) -> str:
         f"FQE stopped after {count:,} iterations, which may be too few for distant rewards to "
         "count. Raise n_iters, or lower gamma."
     )
+
+
+def _time_limit(log: Log) -> int | None:
+    """The length of the longest episodes, if one of them timed out."""
+    longest = int(log.lengths.max())
+    timed_out = log.lengths[log.truncated[log.lengths.cumsum() - 1]]
+    return longest if longest in timed_out else None
 
 
 def _transitions(log: Log, obs: PyTree, target: Target, gamma: float) -> tuple[Transitions, Any]:

@@ -1,12 +1,14 @@
 """Making logs: of whole episodes by a driver, or step by step in a script loop."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from deluca_lite.agents.learning.ppo import PPO
 from deluca_lite.core import keys, memory, spaces
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.compiling import SHORT_GRAPHS, TunedJit
@@ -15,7 +17,8 @@ from deluca_lite.core.rows import concatenate, stack, take
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import all_finite, is_concrete
 from deluca_lite.core.trajectory import Batch, Trajectory
-from deluca_lite.ope.log import Log
+from deluca_lite.ope.diagnostics import WeakSupportWarning
+from deluca_lite.ope.log import Log, times
 from deluca_lite.run import fused, hosted
 from deluca_lite.run.evaluate import GYMNASIUM_COPIES, checked_evaluation
 from deluca_lite.run.pool import Pool
@@ -40,11 +43,24 @@ def record(agent: Agent, env: Any, episodes: int = 100, seed: int = 0, explore: 
     is_sound = all_finite((steps.obs, steps.action, steps.reward, steps.next_obs), 1)
     failed = ~(is_sound & ~np.isnan(steps.log_prob))[ends - 1]  # such a step ends its episode
     checked_evaluation(agent, np.where(failed, np.nan, 0.0), lengths)
+    if explore and isinstance(agent, PPO) and agent.noise_steps > 1:
+        steps = _with_held_noise(steps, lengths, agent.noise_steps)
     return Log(
         *steps,
         observation_space=description.observation_space,
         action_space=description.action_space,
     )
+
+
+def _with_held_noise(steps: Trajectory, lengths: np.ndarray, hold: int) -> Trajectory:
+    """An action that reuses noise is logged as certain, since the steps before it decide it."""
+    warnings.warn(
+        f"This PPO keeps each draw of noise for {hold} steps, so IS, WIS and DR cannot reweight "
+        "its log. For those, record a PPO with the same params and noise_steps=1.",
+        WeakSupportWarning,
+        stacklevel=3,
+    )
+    return steps._replace(log_prob=steps.log_prob * (times(lengths) % hold == 0))
 
 
 def _fused(agent: Agent, env: Env, episodes: int, seed: Any, explore: bool) -> Iterator[Batch]:

@@ -27,8 +27,9 @@ _SINGLE = {
     "step": ("step", "t", "timestep", "time_step"),
 }
 _OBS, _PART = "(?:observations?|obs|state)", r"(?:_?(\d+)|_\w+)?"
+_NEXT_OBS = f"(?:(?:next|new)_{_OBS}|{_OBS}_next)"
 _WIDE = {
-    "next_obs": re.compile(f"(?:(?:next|new)_{_OBS}|{_OBS}_next){_PART}"),
+    "next_obs": re.compile(f"{_NEXT_OBS}{_PART}"),
     "obs": re.compile(f"{_OBS}{_PART}"),
     "action": re.compile(f"(?!action_(?:prob|log|dist))actions?{_PART}"),
 }
@@ -56,9 +57,13 @@ def read(path: Path, columns: Columns) -> Log:
                 f"{sheet.source}, line {sheet.header_line}, column {field!r}: it is missing; the "
                 f"header has {list(sheet.names)}. Rename one, or name it in `columns`."
             )
+    unordered = ["obs", "action"]
     if "next_obs" in found and "next_obs" not in chosen:
-        names["next_obs"] = _paired(names["next_obs"], names["obs"])
-    for field in ("obs", "action"):
+        if paired := _paired(names["next_obs"], names["obs"]):
+            names["next_obs"] = paired
+        else:
+            unordered.append("next_obs")
+    for field in unordered:
         if field not in chosen and len(names[field]) > 1 and not _numbers(field, names[field]):
             warnings.warn(
                 f"{sheet.source}: {field} is read as {names[field]}, in the file's order. To be "
@@ -118,10 +123,15 @@ def _counts(sheet: Sheet) -> bool:
         return False
 
 
-def _paired(next_names: list[str], names: list[str]) -> list[str]:
-    """`next_obs_flow` takes the place of `obs_flow`, even if the two groups differ in order."""
-    pairs = [f"next_{name}" for name in names]
-    return pairs if sorted(pairs) == sorted(next_names) else next_names
+def _paired(next_names: list[str], names: list[str]) -> list[str] | None:
+    """`next_obs_flow` takes the place of `obs_flow` or `flow`, whatever the order of each group."""
+
+    def part(name: str) -> str:
+        return re.sub(f"^(?:{_NEXT_OBS}|{_OBS})_?", "", name)
+
+    by_part, parts = {part(name): name for name in next_names}, [part(name) for name in names]
+    is_paired = len(next_names) == len(names) and sorted(by_part) == sorted(parts)
+    return [by_part[each] for each in parts] if is_paired else None
 
 
 def _values(sheet: Sheet, field: str, names: list[str]) -> np.ndarray:
@@ -160,14 +170,16 @@ def _flags(sheet: Sheet, name: str) -> np.ndarray:
 
 def _refuse_newest_first(sheet: Sheet, episode: np.ndarray | None) -> None:
     clock = next((name for name in _CLOCKS if name in sheet.names), None)
-    same = np.arange(len(sheet) - 1) if episode is None else np.flatnonzero(np.diff(episode) == 0)
+    labels = np.zeros(len(sheet), int) if episode is None else episode
+    order = np.argsort(labels, kind="stable")
+    same = np.flatnonzero(np.diff(labels[order]) == 0)[:100]
     if clock is None or not same.size:
         return
-    cells, rows = sheet.text(clock), same[:100]
+    cells, pairs = sheet.text(clock), list(zip(order[same], order[same + 1], strict=True))
     for parse in (float, datetime.datetime.fromisoformat):
         with contextlib.suppress(TypeError, ValueError):
-            if np.mean([parse(cells[row + 1]) < parse(cells[row]) for row in rows]) > 0.5:  # type: ignore[operator]
+            if np.mean([parse(cells[b]) < parse(cells[a]) for a, b in pairs]) > 0.5:  # type: ignore[operator]
                 break
     else:
         return
-    raise sheet.error(rows[0] + 1, clock, "time runs backwards. Sort the rows oldest first.")
+    raise sheet.error(pairs[0][1], clock, "time runs backwards. Sort the rows oldest first.")

@@ -19,9 +19,13 @@ class TableFit(NamedTuple):
     """The discounted chance that the target takes an action that the log lacks in that state."""
     influence: np.ndarray
     """How far each step moves the value of the start states, to first order."""
+    beyond: float
+    """The share of that value that comes after the time limit, if one is known."""
 
 
-def fit(rows: Transitions, first_choices: np.ndarray, limits: Limits) -> TableFit:
+def fit(
+    rows: Transitions, first_choices: np.ndarray, limits: Limits, time_limit: int | None
+) -> TableFit:
     """States count from 0. `first_choices[state, action]` is the chance of starting with that."""
     shape, pair = first_choices.shape, (rows.obs, rows.action)
     moves, counts = padded(_merged(rows, shape))
@@ -37,7 +41,13 @@ def fit(rows: Transitions, first_choices: np.ndarray, limits: Limits) -> TableFi
         errors = rows.reward + rows.discount * later - table[pair]
         influence = occupancy[pair] / visits[pair] * errors
     unknown = float(occupancy[visits == 0].sum())
-    return TableFit(table, losses[:count], bool(has_settled), unknown, influence)
+    beyond = 0.0
+    if time_limit is not None and time_limit < count and np.isfinite(table).all():
+        # Each sweep adds one more step's rewards.
+        limited = fitting.fit_table(moves, counts, Limits(time_limit, 1.0, 0.0), shape, capacity)[0]
+        whole, within = (float((first_choices * np.asarray(q)).sum()) for q in (table, limited))
+        beyond = abs(whole - within) / (max(abs(whole), abs(within)) or 1.0)
+    return TableFit(table, losses[:count], bool(has_settled), unknown, influence, beyond)
 
 
 def _merged(rows: Transitions, shape: tuple[int, ...]) -> tuple[Transitions, np.ndarray]:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from support import assert_same, compilations, only_action, plain
@@ -78,6 +80,36 @@ def test_a_time_out_bootstraps_and_a_termination_does_not(terminated, value):
     assert fqe([0])[0, 0] == pytest.approx(value)
     warnings = dl.ope.estimate_all(log, only_action, 0.9, q=fqe)["dm"].warnings
     assert any("cut off" in text for text in warnings) != terminated
+
+
+def test_a_huge_penalty_that_the_target_avoids_does_not_end_the_fit():
+    fqe = FQE(lambda obs: np.tile([1.0, 0.0], (len(obs), 1)))
+    fqe.fit(Log([0, 0], [0, 1], [1, -1e7], [0, 0], [False, True]))
+    np.testing.assert_allclose(fqe([0]), [[100, -1e7]], rtol=1e-4)
+
+
+def test_dm_says_when_only_the_target_would_meet_the_time_limit():
+    lake = dl.envs.FrozenLake()
+    best = np.eye(4)[dl.ope.solve(lake).q.argmax(axis=1)]
+    log = dl.ope.record(dl.agents.Tabular(best, epsilon=0.2), lake, 1000)
+    assert 0 < log.truncated.sum() < 0.02 * len(log)
+    target = dl.agents.Tabular(best)
+    within, whole = (dl.ope.solve(lake, target, 1.0, horizon=n).value for n in (100, None))
+    (text,) = dl.ope.estimate_all(log, target, 1.0)["dm"].warnings
+    assert int(re.search(r"(\d+)% of DM", text)[1]) / 100 == pytest.approx(
+        1 - within / whole, abs=0.04
+    )
+    assert not dl.ope.estimate_all(log, target, 0.9)["dm"].warnings
+
+
+def test_dm_says_when_q_is_of_another_policy():
+    log, agent = dl.ope.record(walker(0.5), ENV, 1000), walker(0.5)
+    fqe = FQE(agent)
+    fqe.fit(log)
+    assert not dl.ope.estimate_all(log, walker(0.5), q=fqe)["dm"].warnings
+    agent.epsilon = 0.4
+    results = dl.ope.estimate_all(log, agent, q=fqe)
+    assert ["acts otherwise" in str(results[m].warnings) for m in ("dm", "dr")] == [True, False]
 
 
 def test_by_row_the_fitted_value_is_the_reward():

@@ -150,3 +150,13 @@ def test_the_commands_record_a_log_and_score_it(tmp_path, monkeypatch):
     (tmp_path / "plant.csv").write_text("Cell;Move;Gain;done\n35;2;10;1\n")
     columns = "--column obs=Cell --column action=Move --column reward=Gain"
     assert "Not available (IS, WIS, DR)" in run(f"ope plant.csv --agent new {columns}")
+
+
+def test_actions_from_held_noise_are_logged_as_certain():
+    env = dl.envs.MountainCarContinuous(max_steps=7)
+    held, plain = (dl.make_agent("ppo", env, noise_steps=n, hidden=()) for n in (3, 1))
+    with pytest.warns(dl.ope.WeakSupportWarning, match="noise_steps=1"):
+        log = dl.ope.record(held, env, 50)
+    is_fresh = np.tile([1, 0, 0, 1, 0, 0, 1], 50)
+    np.testing.assert_allclose(log.log_prob, plain.log_prob(log.obs, log.action) * is_fresh, 1e-5)
+    assert "should average 1" in str(dl.ope.estimate_all(log, plain)["is"].warnings)

@@ -148,6 +148,37 @@ def test_an_episode_whose_start_is_lost_is_pointed_out(read):
         read([BATCH | {"eps_id": [1, 1, 2], "t": [5, 6, 0]}, BATCH])
 
 
+def numbered(steps, labels=True):
+    """A CSV of episodes that pay 1 a step, from the step numbers of each."""
+    rows = [(e, t, t, 0, 1, int(t == max(each))) for e, each in enumerate(steps) for t in each]
+    lines = [("episode", "step", "obs", "action", "reward", "done"), *rows]
+    return "\n".join(",".join(map(str, line[not labels :])) for line in lines)
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_lost_starts_are_told_from_a_clock_that_runs_on(read, labels):
+    with pytest.warns(UserWarning, match=r"line 2, column 'step': 3 episode"):
+        log = read(numbered([range(2, 5)] * 3 + [range(5)] * 2, labels))
+    assert log.lengths.tolist() == [3, 3, 3, 5, 5]
+    assert len(read(numbered([range(t, t + 5) for t in (0, 0, 5, 5, 10, 10)], labels))) == 6
+
+
+@pytest.mark.parametrize("prefix", ["next_obs_", "new_obs_", "obs_next_"])
+@pytest.mark.parametrize("own", ["obs_", ""])
+def test_next_observations_follow_the_order_given_for_observations(read, prefix, own):
+    text = f"{own}heat,{own}flow,{prefix}heat,{prefix}flow,action,reward\n20,1,21,2,0,0"
+    log = read(text, columns={"obs": [f"{own}flow", f"{own}heat"]})
+    assert (log.obs.tolist(), log.next_obs.tolist()) == ([[1, 20]], [[2, 21]])
+    with pytest.warns(UserWarning, match="next_obs is read as .* in the file's order"):
+        read(text.replace(f"{prefix}flow", f"{prefix}f"), columns={"obs": text.split(",")[:2]})
+
+
+def test_time_outs_are_suspected_beyond_the_horizon(read):
+    log = read(numbered([range(500)] * 3))
+    dm = estimate_all(log, lambda obs: np.ones((len(obs), 1)))["dm"]
+    assert "time_limit=500" in str(dm.warnings)
+
+
 def second_line(**changes):
     return [BATCH, BATCH | {"eps_id": [8, 8, 9]} | changes]
 
@@ -183,6 +214,8 @@ def second_line(**changes):
         (CSV.replace("3,1,0.25", "3,-1,0.25"), "line 4, column 'action': got -1"),
         (CSV.replace("7,1,", "7,0,"), "line 3, column 'step': .*repeated"),
         (CSV + "4,0,0,0,0,0,0,1\n4,2,0,0,0,0,1,1\n", "line 6, column 'step': 2 follows 0"),
+        (numbered([[0, 1, 1], [0, 1]]), "line 4, column 'step': 1 follows 1"),
+        ("episode,time,obs,action,reward\na,2,0,0,0\nb,2,0,0,0\na,1,0,0,0", "line 4, .*backwards"),
         (CSV.split("\n")[0], "no steps"),
         ("", "is empty"),
     ],
