@@ -1,6 +1,7 @@
 """What an agent's maker needs to know of an env, be it ours or Gymnasium's."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -87,4 +88,10 @@ def _time_limit(env: Any) -> int | None:
         if isinstance(env, TimeLimit):
             limits.append(env._max_episode_steps)
         env = env.env
+    if ours and ours.max_steps < (wanted := min(limits[1:], default=0)):
+        warnings.warn(
+            f"The time limit of {wanted:,} steps has no effect, since {env_name(ours)} keeps its "
+            f"own of {ours.max_steps:,}. Make it with max_steps={wanted}.",
+            stacklevel=1,
+        )
     return min(limits, default=None)

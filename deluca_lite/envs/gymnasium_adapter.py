@@ -7,6 +7,8 @@ import gymnasium
 
 from deluca_lite.core.env import Env
 
+_SPACES = ("observation_space", "action_space")
+
 
 class _Adapter(gymnasium.Env[Any, Any]):
     def __init__(self, env: Env) -> None:
@@ -14,6 +16,23 @@ class _Adapter(gymnasium.Env[Any, Any]):
         # Copies, since seeding a space changes it.
         self.observation_space = copy.deepcopy(env.observation_space)
         self.action_space = copy.deepcopy(env.action_space)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A constant is passed on, so that `env.unwrapped.g = 2.0` acts as on Gymnasium's envs."""
+        if self._is_constant(name):
+            setattr(self.env, name, value)
+            for space in _SPACES:
+                if (new := getattr(self.env, space)) != getattr(self, space):
+                    setattr(self, space, copy.deepcopy(new))
+        else:
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name) if self._is_constant(name) else self.__getattribute__(name)
+
+    def _is_constant(self, name: str) -> bool:
+        is_gymnasiums = name in ("env", *_SPACES) or hasattr(type(self), name)
+        return not is_gymnasiums and "env" in vars(self) and name in self.env._settings
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -8,10 +8,12 @@ import signal
 import sys
 import time
 import types
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
@@ -35,17 +37,58 @@ def pay_off(env: gymnasium.Env[Any, Any], copies: int, steps: int) -> bool:
     parts: Any = (env.spec, *env.spec.additional_wrappers)
     if any(str(part.entry_point).startswith("__main__:") for part in parts):
         return False  # no other process could import it
-    actions, seconds = copy.deepcopy(env.action_space), []
-    actions.seed(0)
-    env.reset(seed=0)
-    for _ in range(_TRIAL_STEPS):
-        action, start = spaces.to_host(actions, actions.sample()), time.perf_counter()
-        _, _, terminated, truncated, _ = env.step(action)
-        seconds.append(time.perf_counter() - start)
-        if terminated or truncated:
-            env.reset()
+    steps_seen, seconds = _trial(env)
     is_slow = min(seconds) > max(_SLOW_STEP_SECONDS, _START_SECONDS * copies / steps)
-    return is_slow and not _is_edited(env)
+    return is_slow and not _is_edited(env) and _travels(env, steps_seen)
+
+
+def _trial_actions(env: gymnasium.Env[Any, Any]) -> list[Any]:
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+    return [spaces.to_host(space, space.sample()) for _ in range(_TRIAL_STEPS)]
+
+
+def _trial(env: gymnasium.Env[Any, Any]) -> tuple[list[Any], list[float]]:
+    """The observations and rewards of a few steps, and the time that each took."""
+    seen: list[Any] = [(copy.deepcopy(env.reset(seed=0)[0]), 0.0)]
+    seconds = []
+    for action in _trial_actions(env):
+        start = time.perf_counter()
+        obs, reward, terminated, truncated, _ = env.step(action)
+        seconds.append(time.perf_counter() - start)
+        obs = env.reset()[0] if terminated or truncated else obs
+        seen.append(copy.deepcopy((obs, reward)))
+    return seen, seconds
+
+
+def _travels(env: gymnasium.Env[Any, Any], seen: list[Any]) -> bool:
+    """Whether the env is the same in a new process, which lacks what the script has changed."""
+    space = env.observation_space
+    try:
+        with contextlib.closing(start(env, 1)) as worker:
+            there: list[Any] = [(worker.reset(seed=0)[0], 0.0)]
+            for action in _trial_actions(env):
+                row = spaces.map_space(lambda _, part: np.array([part]), env.action_space, action)
+                there.append(worker.step(row)[:2])
+    except (RuntimeError, ValueError):  # such as a spec from which Gymnasium cannot make it again
+        return False
+    # An env that does not repeat itself gives nothing to compare.
+    if _agree(space, seen, there) or not _agree(space, seen, _trial(env)[0]):
+        return True
+    warnings.warn(
+        f"{env.unwrapped} acts otherwise in a new process, as when a script has changed its class "
+        "or module, so its copies stay in this one. To use all cores, pass it arguments instead.",
+        stacklevel=1,
+    )
+    return False
+
+
+def _agree(space: gymnasium.Space[Any], first: list[Any], second: list[Any]) -> bool:
+    def numbers(steps: list[Any]) -> np.ndarray:
+        parts = [(spaces.to_jax(space, obs, "observation", batched=True), r) for obs, r in steps]
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(parts)])
+
+    return np.allclose(numbers(first), numbers(second), equal_nan=True)
 
 
 def _is_edited(env: gymnasium.Env[Any, Any]) -> bool:

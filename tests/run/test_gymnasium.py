@@ -95,7 +95,7 @@ def test_slow_envs_get_processes_and_take_the_same_steps(monkeypatch):
     monkeypatch.setattr(subprocesses, "_SLOW_STEP_SECONDS", 0)
     monkeypatch.setattr(subprocesses, "_START_SECONDS", 0)
     assert_same(in_process, steps())
-    assert len(started) == 1
+    assert [copies for _, copies in started] == [1, 2]
 
 
 PARTICULAR_ENV = """
@@ -104,6 +104,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 class Particular(gymnasium.Env):
     observation_space, count = Box(0, 50, (1,)), None
+    bonus = 0.0
     action_space = Dict(valve=Discrete(2), rest=Tuple([Box(0, 1, ()), MultiDiscrete([2, 3])]))
 
     def reset(self, *, seed=None, options=None):
@@ -115,7 +116,8 @@ class Particular(gymnasium.Env):
     def step(self, action):
         assert list(map(type, [action["valve"], *action["rest"]])) == [int, np.ndarray, np.ndarray]
         self.count += 1
-        reward = np.array([multiprocessing.parent_process() is not None], float)
+        in_process = multiprocessing.parent_process() is not None
+        reward = (self.count > 10) * in_process + self.bonus
         if reward and "FAULT_IN_A_PROCESS" in os.environ:
             raise subprocess.CalledProcessError(1, "solver")
         return self.count, reward, self.count == 50, False, {"unpicklable": lambda: 0}
@@ -135,9 +137,14 @@ def test_an_env_gets_and_may_give_the_same_in_a_process_of_its_own(tmp_path, mon
     agent = dl.make_agent("random", dl.make_env(name))
     for num_envs in (1, 2):
         steps = jax.device_get(dl.rollout(agent, name, length=500, num_envs=num_envs))
-        assert np.all(steps.reward == (num_envs == 2))
+        assert np.all(steps.reward == (num_envs == 2) * (steps.next_obs[..., 0] > 10))
         assert np.all(steps.terminated.sum(axis=0) == 10)
         np.testing.assert_array_equal(steps.next_obs, steps.obs + 1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules["particular"].Particular, "bonus", 5.0)
+        with pytest.warns(UserWarning, match="acts otherwise in a new process"):
+            assert np.all(dl.rollout(agent, name, length=500, num_envs=2).reward == 5)
 
     monkeypatch.setenv("FAULT_IN_A_PROCESS", "1")
     quoted = pytest.raises(RuntimeError, match="raised CalledProcessError")
@@ -164,3 +171,20 @@ def test_an_async_env_is_described_without_asking_its_workers():
 def test_the_spec_of_one_of_our_envs_can_be_saved():
     spec = gymnasium.make("deluca_lite/CartPole-v1", masscart=2.0).spec
     assert gymnasium.make(type(spec).from_json(spec.to_json())).unwrapped.env.masscart == 2
+
+
+def test_constants_set_on_our_env_act_as_on_gymnasiums():
+    def speed(env):
+        env.reset(seed=0)
+        env.unwrapped.g, env.unwrapped.max_torque = 2.0, 5.0
+        env.unwrapped.state = np.array([1.0, 0.0])
+        return env.step(np.full(1, 4, np.float32))[0][2]
+
+    ours = gymnasium.make("deluca_lite/Pendulum-v1")
+    assert speed(ours) == pytest.approx(speed(gymnasium.make("Pendulum-v1")))
+    assert (ours.unwrapped.g, ours.action_space.high) == (2, 5)
+
+
+def test_a_time_limit_that_our_env_would_not_reach_is_pointed_out():
+    with pytest.warns(UserWarning, match="max_steps=400"):
+        dl.make_agent("zero", gymnasium.make("deluca_lite/Pendulum-v1", max_episode_steps=400))
