@@ -121,10 +121,14 @@ def _points(curve: Curve, x: str) -> tuple[Floats, Floats]:
 
 def _smoothed(at: Floats, returns: Floats, window: int) -> tuple[Floats, Floats]:
     """The trailing mean, with one point for episodes that ended on the same step."""
-    totals = np.concatenate([[0.0], np.cumsum(returns)])
-    ends = np.arange(1, len(returns) + 1)
-    starts = np.maximum(ends - window, 0)
-    means = (totals[ends] - totals[starts]) / (ends - starts)
+    count = len(returns)
+    window = min(window, count)
+    # A window is one block's tail and the next one's head. A difference of running totals would
+    # lose all the digits that follow one huge return.
+    blocks = np.pad(returns, (0, -count % window)).reshape(-1, window)
+    totals = blocks.cumsum(axis=1)
+    totals[1:, :-1] += blocks[:-1, :0:-1].cumsum(axis=1)[:, ::-1]
+    means = totals.ravel()[:count] / np.minimum(np.arange(1, count + 1), window)
     places, place = np.unique(at, return_inverse=True)
     return places, np.bincount(place, means) / np.bincount(place)
 

@@ -37,6 +37,14 @@ def test_one_run_shows_raw_and_smoothed_returns_in_the_users_axes():
     assert ax.get_ylim()[1] > 20
 
 
+@pytest.mark.parametrize("window", [1, 2, 3, 7, 9])
+def test_a_huge_return_does_not_blur_the_means_after_it(window):
+    returns = np.array([-1e20, -5, -4, -3, -2, 7, 1])
+    ax = plot_returns([Curve(returns)], smooth=window, ax=Figure().add_subplot())
+    means = [returns[max(end - window, 0) : end].mean() for end in range(1, 8)]
+    np.testing.assert_allclose(ax.lines[-1].get_ydata(), means)
+
+
 @pytest.mark.parametrize(("seeds", "bands"), [(3, 0), (5, 1)])
 def test_seeds_are_aligned_by_step(seeds, bands):
     steps = [np.linspace(0, 600, 3 + seed).round() for seed in range(seeds)]
