@@ -218,6 +218,10 @@ class Pair(Agent):
                 player._restart(seat_seed(seed, seat))
         vars(self)["_players"] = players
 
+    def _bare_feed_harm(self) -> str:
+        harm = "finds its players' rewards in next_obs, so feed(reward) alone pays them wrongly"
+        return harm if self.learns else ""
+
     def _divergence_hint(self) -> str:
         hints = (player._divergence_hint() for player in self._players)
         return "".join(dict.fromkeys(hints))

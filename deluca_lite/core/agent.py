@@ -16,13 +16,14 @@ from deluca_lite.core import authoring, checkpoint, keys, lifecycle, memory, pol
 from deluca_lite.core.evicting import make_room_to_compile
 from deluca_lite.core.faults import Watch, fault_error
 from deluca_lite.core.files import PathLike
-from deluca_lite.core.module import Module
-from deluca_lite.core.schedules import Schedule, Trials
+from deluca_lite.core.module import Module, holds_numbers
+from deluca_lite.core.schedules import Schedule, Steps, Trials
 from deluca_lite.core.settings import Seed
 from deluca_lite.core.stepper import Stepper
 from deluca_lite.core.tracing import (
     EAGER,
     PyTree,
+    as_floats,
     cast_like,
     current_trace,
     float_dtype,
@@ -304,11 +305,7 @@ class Agent(Module):
     def _params(self) -> PyTree:
         if not self.param_names:
             return self._state.params
-        values = {name: getattr(self, name) for name in self.param_names}
-        return {
-            name: (jnp if isinstance(value, jax.Array) else np).asarray(value, float_dtype())
-            for name, value in values.items()
-        }
+        return {name: as_floats(getattr(self, name)) for name in self.param_names}
 
     def _gains(self) -> PyTree:
         """The params if they are settings, which are never drawn; else None."""
@@ -320,6 +317,12 @@ class Agent(Module):
             vars(self)[name] = float(value) if is_concrete(value) and not value.ndim else value
         state = state._replace(params=None) if self.param_names else state
         vars(self).update(_state=state, _shared=True)
+        if not set(self.param_names) <= set(self._layout.traced):  # they began as ints
+            self._seal()
+
+    def _is_traced(self, name: str, value: Any) -> bool:
+        is_tuned = name in self.param_names and holds_numbers(value)
+        return is_tuned or super()._is_traced(name, value)
 
     def _whole_state(self) -> lifecycle.State:
         return self._state._replace(params=self._params()) if self.param_names else self._state
@@ -330,6 +333,12 @@ class Agent(Module):
 
     def _adapts(self) -> bool:
         return type(self).adapt is not Agent.adapt
+
+    def _bare_feed_harm(self) -> str:
+        """What goes wrong without `next_obs`, in words that follow the agent's name."""
+        if not isinstance(self._schedule, Steps):
+            return ""
+        return "bootstraps from the next observation, so feed(reward) alone biases it"
 
     def _divergence_hint(self) -> str:
         """A sentence on what else may have caused NaN, after a space."""

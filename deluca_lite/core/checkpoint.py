@@ -4,6 +4,7 @@ Each leaf is a tensor named by its path. The header's class names are only ever 
 table of built-in classes that the caller gives, so no file can cause an import.
 """
 
+import copy
 import dataclasses
 import inspect
 import json
@@ -127,15 +128,15 @@ class Checkpoint:
     ) -> Any:
         """The saved agent, with the class and static settings of `like` if that is given."""
         if like is None:
-            return self.fill("agent", self.build(self._description, classes, own_classes))
+            return self._fill_agent(self.build(self._description, classes, own_classes))
         if self._description["frozen"] and like.learns:
             like = like.frozen()
-        agent = self.fill("agent", like)
+        agent = self._fill_agent(like)
         saved, given = self._description, describe(agent)
         if saved["class"] != given["class"]:
             raise ValueError(f"{self.path} holds a {saved['class']}, but got a {given['class']}.")
         for name, value in saved["settings"].items():
-            if name not in like._layout.traced and given["settings"].get(name) != value:
+            if name not in agent._layout.traced and given["settings"].get(name) != value:
                 raise ValueError(
                     f"{self.path} was saved with {name}={value!r}, but the given agent has "
                     f"{given['settings'].get(name)!r}. Build it with the saved value."
@@ -147,6 +148,15 @@ class Checkpoint:
                     stacklevel=3,
                 )
         return agent
+
+    def _fill_agent(self, agent: Any) -> Any:
+        """Gains that were given as ints or as a tuple are float arrays once they are tuned."""
+        given = _named_leaves({"agent": agent})
+        paths = (f"agent/{name}" for name in getattr(agent, "param_names", ()))
+        if any(path in self.tensors and path not in given for path in paths):
+            agent = copy.copy(agent)
+            agent._store(agent._whole_state())
+        return self.fill("agent", agent)
 
     def fill(self, section: str, template: PyTree) -> PyTree:
         """`template` with every leaf replaced by the one saved under `section`."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from deluca_lite.core import lifecycle
 from deluca_lite.core.errors import DivergenceError
-from deluca_lite.core.schedules import Steps, Trials
+from deluca_lite.core.schedules import Trials
 
 _FULL_FEED = "agent.feed(reward, next_obs, terminated, truncated)"
 
@@ -62,11 +62,9 @@ class Watch:
 
     def fed(self, agent: Any, kept_bare: Any) -> None:
         self._feeds += 1
-        if kept_bare and isinstance(agent._schedule, Steps):
-            self._warn(
-                f"{type(agent).__name__} bootstraps from the next observation, so feed(reward) "
-                f"alone biases it at the end of each episode. Call {_FULL_FEED}."
-            )
+        if kept_bare and (harm := agent._bare_feed_harm()):
+            name = type(agent).__name__
+            self._warn(f"{name} {harm} at the end of each episode. Call {_FULL_FEED}.")
 
     def check_order(self, agent: Any, reward: Any, next_obs: Any) -> None:
         is_scalar = next_obs is not None and np.ndim(next_obs) == 0

@@ -25,6 +25,7 @@ from deluca_lite.core.tracing import (
     cast_like,
     float_dtype,
     has_key_dtype,
+    is_float,
     select,
     strongly_typed,
     zeros_like,
@@ -106,13 +107,25 @@ def decide(
     name = type(agent).__name__
     if not isinstance(decision, Decision):
         raise TypeError(f"{name}.act returned {decision!r}; expected Decision(action, ...).")
-    log_prob = 0.0 if decision.log_prob is None else decision.log_prob
+    log_prob = jnp.asarray(0.0 if decision.log_prob is None else decision.log_prob, float_dtype())
+    if log_prob.size != 1:
+        raise ValueError(
+            f"{name}.act gave a log_prob of shape {log_prob.shape}; expected one value. Sum it "
+            "over the action's entries."
+        )
+    action = spaces.to_jax(agent.action_space, decision.action, "action")
+    if _floats(decision.action) > _floats(action):  # the cast would turn NaN into a valid integer
+        log_prob = jnp.where(all_finite(decision.action), log_prob, jnp.nan)
     return Decision(
-        spaces.to_jax(agent.action_space, decision.action, "action"),
+        action,
         cast_like(decision.memory, memory, f"The memory from {name}.act"),
-        jnp.asarray(log_prob, float_dtype()),
+        log_prob.reshape(()),
         strongly_typed(decision.extras),
     )
+
+
+def _floats(tree: PyTree) -> int:
+    return sum(map(is_float, jax.tree.leaves(tree)))
 
 
 def adapt(agent: Any, params: PyTree, memory: PyTree, reward: jax.Array) -> PyTree:

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import sys
 import typing
+import warnings
 from collections.abc import Iterator
 from inspect import Parameter
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -19,7 +20,7 @@ from deluca_lite.core.settings import Rule, rule_for
 from deluca_lite.core.tracing import current_trace, is_concrete
 
 
-def _holds_numbers(value: Any) -> bool:
+def holds_numbers(value: Any) -> bool:
     leaves = jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Module))
     traced_types = (float, np.floating, np.ndarray, jax.Array, Module)
     return any(isinstance(leaf, traced_types) for leaf in leaves)
@@ -63,7 +64,7 @@ class _Constructor(type):
             if name not in vars(self) and not isinstance(getattr(cls, name, None), property):
                 if setting.default is Parameter.empty:
                     raise TypeError(f"{cls.__name__} needs the setting {name!r}.")
-                setattr(self, name, setting.default)
+                setattr(self, name, unshared(setting.default))
         self.setup()
         self._start()
         return self
@@ -163,8 +164,11 @@ class Module(metaclass=_Constructor):
             raise AttributeError(unknown(f"{type(self).__name__} attribute", name, public))
         # The change is tried on a copy, so that a refused one leaves no trace.
         changed = self._assemble(values | {name: unshared(value)}, None)
-        if self._prepare_change(name, value) and is_concrete(changed._values()):
-            changed._set_up_again(self)
+        if self._prepare_change(name, value):
+            if is_concrete(changed._values()):
+                changed._set_up_again(self)
+            else:
+                self._warn_of_stale_values(name)
         changed._seal()
         values.update(vars(changed), _shared=values["_shared"])
 
@@ -206,6 +210,21 @@ class Module(metaclass=_Constructor):
     def _set_up_again(self, before: Self) -> None:
         self.setup()
 
+    @classmethod
+    def _setup_reads(cls, name: str) -> bool:
+        codes = (getattr(vars(base).get("setup"), "__code__", None) for base in cls.__mro__)
+        return any(code and name in code.co_names for code in codes)
+
+    def _warn_of_stale_values(self, name: str) -> None:
+        derived = [n for n in self._layout.traced if n not in self._settings and n != "_state"]
+        if derived and self._setup_reads(name):
+            warnings.warn(
+                f"Under a JAX transform, assigning {name} does not run {type(self).__name__}.setup "
+                f"again, so {', '.join(derived)} will not follow it. Assign it outside, or build a "
+                f"new one, as with .replace({name}=...).",
+                stacklevel=3,
+            )
+
     def _values(self) -> dict[str, Any]:
         bookkeeping = ("_layout", "_owner", "_shared", "_owns_learner", "_stepper", "_watch")
         return {name: value for name, value in vars(self).items() if name not in bookkeeping}
@@ -213,12 +232,15 @@ class Module(metaclass=_Constructor):
     def _seal(self) -> None:
         traced, static = [], {}
         for name, value in sorted(self._values().items()):
-            rule = self._rules.get(name)
-            if name == "_state" or (rule.traced if rule else _holds_numbers(value)):
+            if name == "_state" or self._is_traced(name, value):
                 traced.append(name)
             else:
                 static[name] = value
         vars(self)["_layout"] = Layout(tuple(traced), static)
+
+    def _is_traced(self, name: str, value: Any) -> bool:
+        rule = self._rules.get(name)
+        return rule.traced if rule else holds_numbers(value)
 
     def _with(self, **leaves: Any) -> Self:
         """A copy with some traced attributes swapped, unchecked."""

@@ -187,7 +187,7 @@ def in_range(space: Space, action: PyTree) -> Any:
     """Whether the discrete parts of a traced action lie in `space`."""
 
     def check(part: Any, value: Any) -> Any:
-        if not isinstance(part, Discrete | MultiDiscrete):
+        if not isinstance(part, Discrete | MultiDiscrete | MultiBinary):
             return True
         return jnp.all(within(part, value))
 
@@ -229,6 +229,17 @@ def _check_member(part: Any, value: np.ndarray, what: str) -> None:
     inside = np.isfinite(value) if isinstance(part, Box | Choices) else within(part, value)
     if not (inside.all() and (value.dtype.kind != "f" or (value == np.round(value)).all())):
         raise ValueError(f"The {what} {value.tolist()} is not in the {what} space {part}.")
+    if _may_wrap(part, value) and not -(2**31) <= int(value.min()) <= int(value.max()) < 2**31:
+        raise ValueError(
+            f"The {what} {value.tolist()} does not fit the 32 bits in which integers are kept. "
+            "Subtract an offset in the env, or give it a space of floats."
+        )
+
+
+def _may_wrap(part: Any, value: np.ndarray) -> bool:
+    if isinstance(part, Discrete):  # the usual case, in which a Python loop need not look again
+        return abs(int(part.start)) + int(part.n) > 2**31
+    return value.size > 0 and not np.can_cast(value.dtype, np.int32)
 
 
 def to_host(space: Space | None, value: PyTree) -> Any:

@@ -27,6 +27,14 @@ def float_dtype() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
+def as_floats(value: Any) -> Any:
+    """One array of `float_dtype`. Numbers that are on the host stay there."""
+    on_host = (
+        is_concrete(value) if isinstance(value, list | tuple) else not isinstance(value, jax.Array)
+    )
+    return (np if on_host else jnp).asarray(value, float_dtype())
+
+
 def is_float(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype if hasattr(leaf, "dtype") else type(leaf), jnp.floating)
 

@@ -1,12 +1,13 @@
 """Mistakes in a user's own agent or env, none of which may pass in silence."""
 
+import copy
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary
 
 import deluca_lite as dl
 from deluca_lite.agents import Agent, Decision
@@ -103,3 +104,61 @@ def test_a_sampler_that_refuses_philox_keys_comes_with_a_fix_that_works():
         dl.evaluate(noisy.from_env(Line()), Line(), explore=True)
     counts = dl.rollout(Still(), variant(Line, dynamics=fixed)(), 100, 40).next_obs
     np.testing.assert_allclose([counts.mean(), counts.var()], 3.0, rtol=0.1)
+
+
+@pytest.mark.parametrize(("space", "action"), [(Discrete(2), np.nan), (MultiBinary(1), 7)])
+def test_an_unsound_action_does_not_pass_for_a_discrete_one(space, action):
+    env = variant(Line, action_space=space)()
+    agent = variant(Still, act=lambda s, p, m, obs, *_: Decision(obs[0] + action)).from_env(env)
+    with pytest.raises(dl.DivergenceError, match="step 1"):
+        dl.rollout(agent, env, 2)
+
+
+def test_a_log_prob_is_one_value():
+    def with_shape(*shape):
+        return variant(Still, act=lambda *_: Decision(0, log_prob=-jnp.ones(shape)))()
+
+    assert dl.rollout(with_shape(1), Line(), 2).log_prob.tolist() == [[-1], [-1]]
+    with pytest.raises(ValueError, match="Sum it"):
+        with_shape(2)([0.0])
+
+
+@pytest.mark.parametrize("space", [Box(0, 2**40, (), np.int64), Discrete(2**40)])
+def test_a_large_integer_does_not_wrap(space):
+    echo = variant(Still, act=lambda s, p, m, obs, *_: Decision(obs))(observation_space=space)
+    assert echo(2**31 - 1) == 2**31 - 1
+    with pytest.raises(ValueError, match="32 bits"):
+        echo(2**31)
+
+
+class Gains(Agent):
+    gains: tuple = (0, 0)
+    bias: int = 0
+    param_names = ("gains", "bias")
+
+    def act(self, params, memory, obs, noise, explore):
+        return Decision(params["gains"] @ obs + params["bias"])
+
+
+@pytest.mark.parametrize("first", [(0, 0), (0.0, 0.0)])
+def test_gains_keep_their_tuning_whatever_type_they_began_as(first, tmp_path):
+    agent, obs = Gains(first), np.ones(2)
+    agent(obs)
+    agent.params = {"gains": [0.5, 2.0], "bias": 0.25}
+    agent.save(tmp_path / "tuned")
+    loaded = dl.load(tmp_path / "tuned", like=Gains(first))
+    assert agent(obs) == loaded(obs) == jax.jit(lambda a: a(obs))(agent) == 2.75
+
+
+def test_a_traced_assignment_says_what_it_leaves_behind():
+    lqr = dl.agents.LQR(*np.ones((4, 1, 1)))
+
+    def assigned(cost):
+        agent = copy.copy(lqr)
+        agent.R = cost * lqr.R
+        return agent.K
+
+    with pytest.warns(UserWarning, match="K will not follow it"):
+        jax.eval_shape(assigned, 2.0)
+    # With R = 2, the Riccati equation gives P = 2 and K = P / (R + P).
+    assert assigned(2.0).item() == pytest.approx(0.5)

@@ -102,3 +102,11 @@ def test_equal_values_of_two_classes_do_not_share_a_compilation(make):
 
 def test_equal_builtin_values_have_one_structure():
     assert jax.tree.structure(Board(["a", 1])) == jax.tree.structure(Board(("a", np.int64(1))))
+
+
+def test_a_default_list_is_not_shared():
+    class Weighted(Module):
+        weights: list = [1.0, 2.0]  # noqa: RUF012
+
+    Weighted().weights[0] = 5.0
+    assert Weighted().weights == [1.0, 2.0]

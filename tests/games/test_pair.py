@@ -186,3 +186,10 @@ def test_a_pair_runs_in_64_bit_mode():
 def test_a_wrong_seating_is_refused(attempt, error, reason):
     with pytest.raises(error, match=reason):
         attempt()
+
+
+def test_learners_cannot_be_paid_without_the_next_observation():
+    pair = against_tit_for_tat()
+    pair(copy.copy(GAME).reset(seed=0)[0])
+    with pytest.warns(UserWarning, match="pays them wrongly"):
+        pair.feed(-2.0)
