@@ -19,7 +19,7 @@ from deluca_lite.run.interrupts import INTERRUPTED
 from deluca_lite.run.jobs import stopwatch
 from deluca_lite.run.seated import is_seated
 from deluca_lite.run.setting_up import describe_source
-from deluca_lite.run.train import generation_window
+from deluca_lite.run.train import generation_window, threshold_window
 
 
 def train(
@@ -99,8 +99,9 @@ def _run(
 
     each, spent = evaluation.player_returns, (times["seconds"], times["compile_seconds"])
     means = [evaluation.mean] if each is None else each.mean(axis=0)
+    window = threshold_window(run.agent)
     entries = [
-        dl.report.Entry(curve.label, np.array([mean]), [curve], *spent)
+        dl.report.Entry(curve.label, np.array([mean]), [curve], *spent, window=window)
         for curve, mean in zip(run.curves(label), means, strict=True)
     ]
     result = dl.Comparison(entries, run.env_name, described.reward_threshold)

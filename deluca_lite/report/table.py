@@ -38,6 +38,7 @@ class Entry:
         compile_seconds: Wall time of compilation.
         learns: False for a fixed controller, which has no steps to a threshold.
         failures: The message of each seed that diverged.
+        window: The training episodes in a row that must average a threshold.
     """
 
     label: str
@@ -47,6 +48,7 @@ class Entry:
     compile_seconds: float = 0.0
     learns: bool = True
     failures: Mapping[int, str] = field(default_factory=dict)
+    window: int = THRESHOLD_WINDOW
 
     def __post_init__(self) -> None:
         scores = np.array(self.scores, dtype=np.float64)
@@ -94,7 +96,7 @@ def _steps(entry: Entry, threshold: float) -> tuple[float, int] | None:
     """The median steps to the threshold (∞ for a seed that never got there), and how many did."""
     if not entry.learns or not entry.curves:
         return None
-    found = [statistics.steps_to_threshold(curve, threshold) for curve in entry.curves]
+    found = [statistics.steps_to_threshold(c, threshold, entry.window) for c in entry.curves]
     reached = [steps for steps in found if steps is not None]
     missed = max(len(found), len(entry.scores)) - len(reached)
     return float(np.median(reached + [math.inf] * missed)), len(reached)
@@ -170,6 +172,9 @@ def _method_notes(entries: Sequence[Entry], threshold: float | None) -> Iterator
             f"Steps: the median seed's, until {THRESHOLD_WINDOW} training episodes in a row "
             f"average {threshold:g} (seeds that got there)."
         )
+        if windows := sorted({entry.window for entry in entries} - {THRESHOLD_WINDOW}):
+            sizes = " or ".join(f"{window:,}" for window in windows)
+            yield f"For a search, the row is one generation: {sizes} episodes."
 
 
 def _pair_notes(entries: Sequence[Entry]) -> Iterator[str]:

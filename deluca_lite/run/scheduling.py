@@ -25,7 +25,7 @@ from deluca_lite.run.progress import progress_bar
 from deluca_lite.run.seated import is_seated
 from deluca_lite.run.setting_up import check_fit, described, open_env
 from deluca_lite.run.singly import run_hosted, run_pair
-from deluca_lite.run.train import check_episode_length
+from deluca_lite.run.train import check_episode_length, threshold_window
 
 Show = Callable[[float], None]
 _BYTES_A_JOB = 20_000
@@ -81,7 +81,7 @@ def run_contenders(
                     shelf.save(job, agent, result)
     for label, (agent, _) in contenders.items():
         if label not in entries:
-            entries[label] = [_entry(label, agent.learns, {s: results[label, s] for s in seeds})]
+            entries[label] = [_entry(label, agent, {s: results[label, s] for s in seeds})]
     return [entry for label in contenders for entry in entries[label]]
 
 
@@ -109,18 +109,13 @@ def _jobs(label: str, agent: Agent, env: Any, seeds: Sequence[int]) -> list[Job]
             f"{label} runs on a Gymnasium env, but only compiled envs are shared among processes. "
             + RUN_APART
         )
-    if agent.learns and _setup_reads_seed(type(agent)):
+    if agent.learns and agent._setup_reads("seed"):
         warnings.warn(
             f"{type(agent).__name__}.setup reads the seed, but what it derives will be the same in "
             "every run. To draw it for each seed, do so in init() or init_learner().",
             stacklevel=1,
         )
     return [Job(label, agent, env, description, seed) for seed in seeds]
-
-
-def _setup_reads_seed(cls: type) -> bool:
-    codes = (getattr(vars(base).get("setup"), "__code__", None) for base in cls.__mro__)
-    return any(code and "seed" in code.co_names for code in codes)
 
 
 def _batches(jobs: list[Job]) -> Iterator[tuple[list[Job], int | None]]:
@@ -154,13 +149,14 @@ def _run_batch(
         yield job, agent, result._replace(**shares)
 
 
-def _entry(label: str, learns: bool, results: Mapping[int, Result]) -> report.Entry:
+def _entry(label: str, agent: Agent, results: Mapping[int, Result]) -> report.Entry:
     return report.Entry(
         label,
         np.array([result.score for result in results.values()]),
         [result.curve for result in results.values()],
         sum(result.seconds for result in results.values()),
         sum(result.compile_seconds for result in results.values()),
-        learns,
+        agent.learns,
         {seed: result.failure for seed, result in results.items() if result.failure},
+        threshold_window(agent),
     )

@@ -19,6 +19,7 @@ from deluca_lite.core.files import PathLike
 from deluca_lite.core.schedules import Episodes, Steps, Trials
 from deluca_lite.core.settings import whole_number
 from deluca_lite.envs.description import Described, env_name
+from deluca_lite.report.statistics import THRESHOLD_WINDOW
 from deluca_lite.run.fused_training import FusedTrainer
 from deluca_lite.run.hosted_training import HostedTrainer
 from deluca_lite.run.pacing import MOST_STEPS
@@ -177,6 +178,12 @@ def generation_window(run: Run) -> int | None:
     if not isinstance(schedule := run.agent._schedule, Trials):
         return None
     return schedule.count * max(min(len(run.returns) // 20, 100) // schedule.count, 1)
+
+
+def threshold_window(agent: Agent) -> int:
+    """At least a search's generation, since a part of one may hold only its best episodes."""
+    schedule = agent._schedule
+    return max(THRESHOLD_WINDOW, schedule.count if isinstance(schedule, Trials) else 0)
 
 
 def _as_chunked(run: Run) -> Run:

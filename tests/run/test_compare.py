@@ -254,3 +254,12 @@ def test_runs_that_learn_in_turn_end_as_they_would_alone(tmp_path, monkeypatch):
         alone = dl.make_agent("ppo", env, learning_rate=agent.learning_rate, seed=4, **settings)
         together = dl.load(tmp_path / f"{label}-seed4.safetensors")
         assert_close(together.params, dl.train(alone, env, 48, seed=4).agent.params, 1e-4)
+
+
+def test_a_generations_best_episodes_do_not_count_as_reaching_the_threshold():
+    search = dl.make_agent("ars", ENV, population=128, sigma=1.0)
+    (entry,) = dl.compare({"ars": search}, ENV, 6000, seeds=1, episodes=5).entries
+    first = entry.curves[0].returns[:128]
+    assert first.mean() < 30 < first[-20:].mean()
+    table = dl.report.format_table([entry], threshold=30)
+    assert ("not reached" in table, "one generation: 128 episodes" in table) == (True, True)
