@@ -1,6 +1,7 @@
 """`deluca-lite compare` and `deluca-lite sweep`."""
 
 import dataclasses
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -85,6 +86,13 @@ def sweep(
         experiment.grid[key] = toml_text.parse_list(text)
     if not experiment.grid:
         raise ValueError("Got no grid. Add for example: --grid learning_rate=0.001,0.01,0.1")
+    for item in overrides or ():
+        if (outer := split_pair(item, "--set")[0].rpartition(".")[0]) in experiment.grid:
+            warnings.warn(
+                f"The grid makes {outer} anew at each point, so --set {item} has no effect. Put "
+                'it in the grid\'s values, as in {name = "deep", gamma = 0.9}.',
+                stacklevel=1,
+            )
     _run(experiment, out, resume, overwrite, tensorboard)
 
 

@@ -108,8 +108,12 @@ class Experiment:
             if label not in self.agents:
                 raise ValueError(unknown("agent under [settings]", label, self.agents))
             _checked(f"settings.{label}", settings, dict)
-        for override in overrides:
-            self._override(*split_pair(override, "--set"))
+        pairs = [split_pair(override, "--set") for override in overrides]
+        for place, (key, text) in enumerate(pairs):
+            self._override(key, text)
+            for part, value in pairs[:place]:  # else `agent=pid` would drop an earlier `agent.kp`
+                if part.startswith(f"{key}."):
+                    self._override(part, value)
         env_id = describe_source(self.env_source()).id
         for label in self.agents:
             given = self.settings.setdefault(label, {})

@@ -217,3 +217,13 @@ def test_a_saved_run_takes_no_preset_that_a_later_release_adds(tmp_path, monkeyp
 def test_a_setting_of_the_controller_inside_a_search_gets_a_hint():
     with pytest.raises(ValueError, match=r"write agent\.setpoint"):
         run(f"train cmaes {SMALL} --set agent=pid --set setpoint=1")
+
+
+def test_naming_an_inner_agent_does_not_drop_its_settings_in_silence():
+    run(f"train ars {SMALL} --set agent.bias=false --set agent=linear --out a")
+    assert dl.load("a").agent.bias is False
+    with pytest.warns(UserWarning, match=r"agent\.bias=true has no effect"):
+        run(
+            f"sweep ars {SMALL} --seeds 1 --set agent.bias=true",
+            *("--grid", 'agent={name = "linear", bias = false}'),
+        )
