@@ -31,7 +31,7 @@ def best_in_hindsight(
         raise ValueError(f"disturbances has shape {w.shape}; expected (steps, {n}), all finite.")
     if x0 is not None and np.shape(x0) != (n,):
         raise ValueError(f"x0 has shape {np.shape(x0)}; expected ({n},).")
-    K = solve_lqr(A, B, Q, R).K
+    K, P = solve_lqr(A, B, Q, R)
     root_Q, root_R = _root(Q), _root(R)
 
     # A column for each entry of M, and a last one for what happens without M.
@@ -45,10 +45,18 @@ def best_in_hindsight(
         x[:, -1] += disturbance
         recent = np.concatenate([disturbance, recent[:-n]])
     stacked = np.vstack(rows)
-    # Directions that only float32 rounding excites are left alone.
-    M = np.linalg.lstsq(stacked[:, :-1], -stacked[:, -1], rcond=1e-5)[0]
-    costs = np.square(stacked @ np.append(M, 1)).reshape(len(w), -1).sum(axis=1)
+    # The system's own units may be so unlike that one coordinate passes for rounding of another.
+    worth = np.outer(np.diag(R + B.T @ P @ B) ** -0.5, np.tile(np.diag(P).clip(0) ** 0.5, taps))
+    plain, scaled = (_least_squares(stacked, units) for units in (1.0, worth.ravel()))
+    M, squares = scaled if scaled[1].sum() < 0.999 * plain[1].sum() else plain
+    costs = squares.reshape(len(w), -1).sum(axis=1)
     return Hindsight(M.reshape(m, taps, n).swapaxes(0, 1), costs)
+
+
+def _least_squares(stacked: np.ndarray, units: Any) -> tuple[np.ndarray, np.ndarray]:
+    """M and its squared residuals. Directions that only float32 rounding excites are left alone."""
+    M = units * np.linalg.lstsq(stacked[:, :-1] * units, -stacked[:, -1], rcond=1e-5)[0]
+    return M, np.square(stacked @ np.append(M, 1))
 
 
 def regret(env: Any, steps: Trajectory, taps: int = 5) -> np.ndarray:

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deluca_lite.control.matrices import dot
 from deluca_lite.core import small
 from deluca_lite.core.authoring import full_precision
-from deluca_lite.core.tracing import float_dtype, select
+from deluca_lite.core.tracing import float_dtype, is_concrete, select
 
 Stage = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -55,6 +56,8 @@ def solve_ilqr(
             f"x0 and controls have the shapes {x0.shape} and {controls.shape}; expected a vector "
             "and [steps, inputs]."
         )
+    if is_concrete(limits) and np.any(np.greater(*limits)):
+        raise ValueError(f"Got the limits {limits}; expected the least control first.")
     low, high = (jnp.broadcast_to(jnp.asarray(x, x0.dtype), controls.shape[1:]) for x in limits)
     final = final_cost or (lambda x: jnp.zeros((), x.dtype))
 

@@ -1,8 +1,11 @@
 """Linear and quadratic approximations of an env, by autodiff."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Box
 
 from deluca_lite.control.matrices import System
 from deluca_lite.core import keys, spaces
@@ -71,16 +74,28 @@ def _between_actions(model: Model, x: jax.Array, u: jax.Array) -> tuple[jax.Arra
 
 def local_system(env: Env) -> System:
     """The env about its equilibrium. Terms of its cost that mix state and control are left out."""
+    space = env.action_space
+    bounds = (space.low, space.high) if isinstance(space, Box) else (-np.inf, np.inf)
     with jax.core.eval_context():
-        return System(
-            *(np.asarray(matrix, np.float64) for matrix in _local_system(env._as_model()))
+        matrices = _local_system(env._as_model(), *bounds)
+        system = System(*(np.asarray(matrix, np.float64) for matrix in matrices))
+    if not system.B.any() and type(env).set_physical is not Env.set_physical:
+        warnings.warn(
+            f"In the model of {type(env).__name__}, the control has no effect at the equilibrium. "
+            "The part of the state that is not physical is zero there. If the control acts through "
+            "that, define drive() with its usual values.",
+            stacklevel=1,
         )
+    return system
 
 
 @jax.jit
-def _local_system(env: Env) -> System:
+def _local_system(env: Env, low: jax.Array, high: jax.Array) -> System:
     model = Model(env)
     x, u = model.equilibrium()
+    # On a bound itself, an env that clips its actions would show half their effect.
+    low, high = flat(low), flat(high)
+    u += 1e-6 * (jnp.abs(u) + jnp.minimum(high - low, 1)) * ((u == low) * 1 - (u == high))
     A, B = jax.jacfwd(model.step, (0, 1))(x, u)
     C = jax.jacfwd(lambda x: flat(model.observe(x)))(x)
     return System(A, B, C, *(jax.hessian(model.cost, i)(x, u) / 2 for i in (0, 1)))

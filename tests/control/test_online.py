@@ -115,3 +115,12 @@ def test_a_new_matrix_clears_a_filter_that_was_tuned_for_the_old(cls):
     agent.params = agent.params | {"M": agent.M + 0.5}
     agent.R = [[4.0]]
     assert not agent.M.any()
+
+
+def test_the_best_cost_in_hindsight_does_not_depend_on_the_units():
+    def best(state, control):
+        w = np.sin(TIMES[:200] * [0.1, 0.37]) * [state, 1]
+        B, Q, R = (np.diag([size, 1]) for size in (state * control, state**-2.0, control**2))
+        return best_in_hindsight(0.9 * np.eye(2), B, w, Q, R).costs.sum()
+
+    assert [best(1e6, 1), best(1, 1e-6)] == pytest.approx([best(1, 1)] * 2, rel=1e-3)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
+from gymnasium.spaces import Box
 from support import THERMOSTAT
 
 import deluca_lite as dl
@@ -180,3 +181,67 @@ def test_a_tuned_gain_is_solved_again_only_if_the_new_setting_bears_on_it():
     agent.V = 5.0
     assert agent.K == 0.25
     assert agent.L == other.L != 0.5
+
+
+def test_lqg_takes_a_small_variance_as_stated():
+    gain = 1e-4
+    env = LDS(A, B, C=[gain, 0], disturbance="gaussian", measurement_noise=0.1 * gain)
+    C, V = env.C, (0.1 * gain) ** 2
+    P = scipy.linalg.solve_discrete_are(A.T, C.T, np.eye(2), V)
+    np.testing.assert_allclose(dl.make_agent("lqg", env).L, P @ C.T / (C @ P @ C.T + V), 1e-4)
+
+
+class Heater(dl.envs.Env):
+    """At rest it is switched off. Its actions are free unless they have a price."""
+
+    price: float = 1.0
+    observation_space, action_space = Box(-9, 9, (1,)), Box(0, 1, (1,))
+
+    def init(self, key):
+        return -jnp.ones(1)
+
+    def dynamics(self, state, action, key):
+        return 0.9 * state + jnp.clip(action, 0, 1)
+
+    def reward(self, state, action, next_state):
+        return -(state @ state + self.price * action @ action)
+
+    def equilibrium(self):
+        return jnp.zeros(1), jnp.zeros(1)
+
+
+def test_a_control_at_its_bound_keeps_its_whole_effect():
+    assert dl.make_agent("lqr", Heater()).B.item() == 1
+
+
+def test_free_actions_leave_a_planner_its_cost_to_go():
+    assert ILQR(Heater(price=0.0)).P.item() == pytest.approx(1, rel=1e-4)  # one step's cost
+
+
+def test_a_model_that_lacks_a_hidden_gain_says_so():
+    class Worn(Heater):
+        def init(self, key):
+            return -jnp.ones(1), jnp.ones(1)
+
+        def get_physical(self, state):
+            return state[0]
+
+        def set_physical(self, state, physical):
+            return physical, state[1]
+
+        def observe(self, state):
+            return state[0]
+
+        def dynamics(self, state, action, key):
+            return 0.9 * state[0] + state[1] * action, state[1]
+
+        def reward(self, state, action, next_state):
+            return super().reward(state[0], action, None)
+
+    with pytest.warns(UserWarning, match="control has no effect"):
+        dl.make_agent("lqg", Worn())
+
+
+def test_swapped_limits_are_refused():
+    with pytest.raises(ValueError, match="least control first"):
+        solve_ilqr(lambda x, u: x + u, lambda x, u: x @ x, [1.0], [[0.0]], limits=(1, -1))

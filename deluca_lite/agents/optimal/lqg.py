@@ -49,10 +49,14 @@ class LQG(LinearAgent):
         process = process if process.any() else np.ones(())
         floor = _LEAST_VARIANCE * max(np.max(process), np.max(measurement))
         outputs, states = matrices["C"].shape
-        return matrices | {
-            "W": np.diag(np.maximum(process, np.full(states, floor))),
-            "V": np.diag(np.maximum(measurement, np.full(outputs, floor))),
-        }
+        stated = np.broadcast_to(process, states), np.broadcast_to(measurement, outputs)
+        # A small variance may only be in other units, so it stands if the filter can be solved.
+        W, V = (np.diag(np.where(each > 0, each, floor)) for each in stated)
+        try:
+            solve_kalman(matrices["A"], matrices["C"], W, V)
+        except ValueError:
+            W, V = (np.diag(np.maximum(each, floor)) for each in stated)
+        return matrices | {"W": W, "V": V}
 
     def init_memory(self, params: PyTree) -> jax.Array:
         return jnp.zeros(len(self.A))

@@ -50,6 +50,8 @@ class Planner(Agent):
         self._gain, self.P = None, np.zeros((size, size))
         if has_equilibrium(self.model):
             A, B, _, Q, R = local_system(self.model)
+            if not R.any():  # free actions, which the solver refuses, are the limit of cheap ones
+                R = 1e-6 * np.abs(Q).max() * np.abs(B).max() ** 2 * np.eye(len(R))
             with contextlib.suppress(ValueError):  # planning needs no LQR solution to exist
                 self._gain, self.P = solve_lqr(A, B, Q, R)
 
