@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import typing
+import warnings
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -201,7 +202,7 @@ class Agent(Module):
         if self._check_owner() == EAGER:
             vars(self).setdefault("_watch", Watch()).reset(bool(live.flags & lifecycle.HAS_LEARNED))
         first_keys = jax.random.key_data(keys.split(keys.wrap(live.key)))
-        self._store(lifecycle.fresh_state(self._pure(), first_keys, self._gains()))
+        self._store_all_but_gains(lifecycle.fresh_state(self._pure(), first_keys, self._gains()))
 
     @property
     def params(self) -> PyTree:
@@ -286,6 +287,12 @@ class Agent(Module):
     def _set_up_again(self, before: Self) -> None:
         """Params that `setup` derives keep their tuning, unless the change bears on them."""
         self.setup()
+        if self.learns and (wanted := self.schedule()) not in (self._schedule, before.schedule()):
+            warnings.warn(
+                f"{type(self).__name__} now asks for {wanted}, but keeps the {self._schedule} that "
+                "its buffer was built for. agent.replace(...) makes a new agent.",
+                stacklevel=3,
+            )
         derived = [name for name in self.param_names if name not in self._settings]
         if derived and is_concrete(before._values()):
             untuned = self._assemble(before._values(), None)
@@ -315,10 +322,13 @@ class Agent(Module):
         for name in self.param_names:
             value = state.params[name]
             vars(self)[name] = float(value) if is_concrete(value) and not value.ndim else value
-        state = state._replace(params=None) if self.param_names else state
-        vars(self).update(_state=state, _shared=True)
+        self._store_all_but_gains(state)
         if not set(self.param_names) <= set(self._layout.traced):  # they began as ints
             self._seal()
+
+    def _store_all_but_gains(self, state: lifecycle.State) -> None:
+        state = state._replace(params=None) if self.param_names else state
+        vars(self).update(_state=state, _shared=True)
 
     def _is_traced(self, name: str, value: Any) -> bool:
         is_tuned = name in self.param_names and holds_numbers(value)

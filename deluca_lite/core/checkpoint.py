@@ -4,7 +4,6 @@ Each leaf is a tensor named by its path. The header's class names are only ever 
 table of built-in classes that the caller gives, so no file can cause an import.
 """
 
-import copy
 import dataclasses
 import inspect
 import json
@@ -24,7 +23,7 @@ from deluca_lite.core.files import PathLike, write_atomically
 from deluca_lite.core.keys import is_key
 from deluca_lite.core.module import Module
 from deluca_lite.core.space_json import space_from_json, space_to_json
-from deluca_lite.core.tracing import PyTree, is_concrete, own_copy
+from deluca_lite.core.tracing import PyTree, as_floats, float_dtype, is_concrete, own_copy
 
 FORMAT_VERSION = 1
 NAME_IN_FOLDER = "checkpoint.safetensors"
@@ -91,10 +90,14 @@ def _settings_of(value: Any) -> dict[str, Any]:
         return {}
 
 
+def _path_text(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
 def _named_leaves(tree: PyTree) -> dict[str, Any]:
     leaves = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
-        if (name := jax.tree_util.keystr(path, simple=True, separator="/")) in leaves:
+        if (name := _path_text(path)) in leaves:
             raise ValueError(f"Two leaves have the path {name}. Rename the key that holds a slash.")
         leaves[name] = leaf
     return leaves
@@ -149,14 +152,31 @@ class Checkpoint:
                 )
         return agent
 
-    def _fill_agent(self, agent: Any) -> Any:
-        """Gains that were given as ints or as a tuple are float arrays once they are tuned."""
-        given = _named_leaves({"agent": agent})
-        paths = (f"agent/{name}" for name in getattr(agent, "param_names", ()))
-        if any(path in self.tensors and path not in given for path in paths):
-            agent = copy.copy(agent)
-            agent._store(agent._whole_state())
-        return self.fill("agent", agent)
+    def _fill_agent(self, agent: Module) -> Any:
+        saved = self._description.get("settings", {})
+        return self.fill("agent", self._with_gains_as_saved("agent", agent, saved))
+
+    def _with_gains_as_saved(self, path: str, module: Module, settings: Mapping[str, Any]) -> Any:
+        """Gains that began as ints or as a tuple have a tensor of their own only once tuned."""
+
+        def visit(place: Any, node: Any) -> Any:
+            inner = f"{path}/{_path_text(place)}"
+            return self._with_gains_as_saved(inner, node, {}) if is_inner(node) else node
+
+        def is_inner(node: Any) -> bool:
+            return isinstance(node, Module) and node is not module
+
+        own = jax.tree.map_with_path(visit, module, is_leaf=is_inner)
+        for name in getattr(own, "param_names", ()):
+            value = getattr(own, name)
+            is_leaf = name in own._layout.traced and jax.tree_util.all_leaves([value])
+            is_saved = f"{path}/{name}" in self.tensors
+            if is_leaf and not is_saved and name in own._settings:
+                self.tensors[f"{path}/{name}"] = np.array(settings.get(name, value), float_dtype())
+            elif is_saved and not is_leaf:
+                vars(own)[name] = as_floats(value) if np.ndim(value) else float(value)
+                own._seal()
+        return own
 
     def fill(self, section: str, template: PyTree) -> PyTree:
         """`template` with every leaf replaced by the one saved under `section`."""

@@ -1,6 +1,13 @@
 """How much experience an agent wants for each call of its `learn`."""
 
 import dataclasses
+from typing import Any
+
+
+def _require_counts(schedule: Any, *names: str) -> None:
+    for name in names:
+        if (value := getattr(schedule, name)) < 1:
+            raise ValueError(f"{type(schedule).__name__} has {name}={value}; expected 1 or more.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,6 +21,9 @@ class Steps:
     horizon: int
     num_envs: int = 1
     backlog: int = 1000
+
+    def __post_init__(self) -> None:
+        _require_counts(self, "horizon", "num_envs")
 
     @property
     def size(self) -> int:
@@ -34,6 +44,9 @@ class Episodes:
     count: int = 1
     max_length: int = 1000
 
+    def __post_init__(self) -> None:
+        _require_counts(self, "count", "max_length")
+
     @property
     def capacity(self) -> int:
         return self.count * self.max_length
@@ -48,6 +61,9 @@ class Trials:
 
     population: int
     episodes: int = 1
+
+    def __post_init__(self) -> None:
+        _require_counts(self, "population", "episodes")
 
     @property
     def count(self) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -230,9 +231,10 @@ def _check_member(part: Any, value: np.ndarray, what: str) -> None:
     if not (inside.all() and (value.dtype.kind != "f" or (value == np.round(value)).all())):
         raise ValueError(f"The {what} {value.tolist()} is not in the {what} space {part}.")
     if _may_wrap(part, value) and not -(2**31) <= int(value.min()) <= int(value.max()) < 2**31:
-        raise ValueError(
-            f"The {what} {value.tolist()} does not fit the 32 bits in which integers are kept. "
-            "Subtract an offset in the env, or give it a space of floats."
+        warnings.warn(
+            f"An {what} from {part} does not fit the 32 bits in which integers are kept, and wraps "
+            "around. Subtract an offset in the env, or give it a space of floats.",
+            stacklevel=1,
         )
 
 

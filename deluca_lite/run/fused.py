@@ -105,6 +105,14 @@ def start_workers(agent: Any, params: PyTree, env: Any, key: jax.Array, count: i
     return _workers_at(agent, params, env, _draw_starts(env, key, (count,)), count)
 
 
+def with_new_starts(agent: Any, params: PyTree, env: Any, workers: Workers) -> Workers:
+    """An episode that has yet to take a step begins with the memory of these `params`."""
+    if not jax.tree.leaves(workers.memory):
+        return workers
+    first = _workers_at(agent, params, env, workers.state, len(workers.time)).memory
+    return workers._replace(memory=select(workers.time == 0, first, workers.memory))
+
+
 def _step_all(
     agent: Any, params: PyTree, env: Any, workers: Workers, noise: Any, explore: bool
 ) -> tuple[Workers, Batch, jax.Array]:

@@ -98,6 +98,8 @@ def run_chunk(
                 experience = experience._replace(progress=progress)
             learned = _learn_if(cost <= left, agent, learned, experience, learn_key, in_turn)
             failure = jnp.minimum(failure, jnp.where(_is_finite(learned[0]), NEVER, cost))
+            if workers is not None:
+                workers = fused.with_new_starts(agent, learned[0], env, workers)
         counted = (endings.at > 0) & (endings.at <= left) & (endings.at < failure)
         endings = endings._replace(at=jnp.where(counted, used + endings.at, 0))
         return (

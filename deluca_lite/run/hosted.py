@@ -90,6 +90,12 @@ class Session:
         self._own_params = own_params
         self._earned, self._length = np.zeros(size), np.zeros(size, int)
 
+    def renew_starts(self, params: PyTree) -> None:
+        """An episode that has yet to take a step begins with the memory of these `params`."""
+        if jax.tree.leaves(self.memory) and (unbegun := self._length == 0).any():
+            first = _first_memories(self._agent, params, self.pool.size, False)
+            self.memory = select(unbegun, first, self.memory)
+
     def step(self, params: PyTree, restart: bool) -> Batch:
         """One step of each running env. An episode that meets NaN ends, with that return."""
         obs = self.pool.obs

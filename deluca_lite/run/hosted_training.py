@@ -90,6 +90,7 @@ class HostedTrainer:
     def _collect_steps(self, params: PyTree, schedule: Steps) -> list[Batch]:
         """The envs' streams are laid end to end, so that the pool may be of any size."""
         session, rows = self._session, []
+        session.renew_starts(params)
         held = sum(len(part.reward) for part in self._waiting)
         goal = min(session.steps + schedule.size - held, self._steps)
         while session.steps < goal and session.failed_at is None:

@@ -1,9 +1,11 @@
 """`train`: learning for a number of steps, with progress, checkpoints and a safe Ctrl-C."""
 
+import copy
 import dataclasses
 import math
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -103,6 +105,7 @@ def train(
         env: One of ours, a Gymnasium env or vector env, a name for `make_env`, or a factory.
         steps: Real steps, over all envs. A last batch that they do not fill is not learned from.
         seed: Of the episodes and the exploration. The agent's own seed drew its first params.
+            To train an agent further, pass another, or the same draws come again.
         callback: Gets the run so far after each chunk of steps. Returning True stops training.
         progress: Whether to show a bar. By default, only on a terminal.
         checkpoint: A file to keep the run in, rewritten every `checkpoint_seconds`, at the end,
@@ -117,6 +120,7 @@ def train(
         raise ValueError("checkpoint_seconds is nan; expected a time, or inf for only at the end.")
     with open_env(env, *_demand(agent, steps)) as source:
         check_fit(agent, source)
+        agent = copy.copy(agent)  # a callback may change the original
         description = described(source)
         check_episode_length(agent, description)
         trainer: Any
@@ -132,6 +136,7 @@ def train(
             trainer.start(agent._params(), agent._state.learner, 0),
             NO_GAMES if seated else NO_STEPS,
         )
+        _check_extension(agent, past.steps, steps)
         # One name for both, so that Ctrl-C cannot fall between a chunk and its params.
         chunks, latest = [past], (carry, 1)
 
@@ -171,6 +176,17 @@ def train(
         if file:
             file.save(_as_chunked(run), latest[0])
         return run
+
+
+def _check_extension(agent: Agent, spent: int, steps: int) -> None:
+    schedule = agent._schedule
+    if isinstance(schedule, Steps) and spent % schedule.size and 0 < steps - spent < schedule.size:
+        warnings.warn(
+            f"The {steps - spent:,} further steps do not fill a batch of {schedule.size:,}, and a "
+            "checkpoint keeps no unfinished one, so nothing will be learned. Extend the run in "
+            "multiples of that size.",
+            stacklevel=3,
+        )
 
 
 def generation_window(run: Run) -> int | None:

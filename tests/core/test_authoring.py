@@ -124,10 +124,10 @@ def test_a_log_prob_is_one_value():
 
 
 @pytest.mark.parametrize("space", [Box(0, 2**40, (), np.int64), Discrete(2**40)])
-def test_a_large_integer_does_not_wrap(space):
+def test_a_large_integer_does_not_wrap_in_silence(space):
     echo = variant(Still, act=lambda s, p, m, obs, *_: Decision(obs))(observation_space=space)
     assert echo(2**31 - 1) == 2**31 - 1
-    with pytest.raises(ValueError, match="32 bits"):
+    with pytest.warns(UserWarning, match="32 bits"):
         echo(2**31)
 
 
@@ -162,3 +162,65 @@ def test_a_traced_assignment_says_what_it_leaves_behind():
         jax.eval_shape(assigned, 2.0)
     # With R = 2, the Riccati equation gives P = 2 and K = P / (R + P).
     assert assigned(2.0).item() == pytest.approx(0.5)
+
+
+def test_reset_leaves_gains_as_they_were_given():
+    agent = Gains()
+    shape = jax.tree.structure(agent)
+    agent.reset()
+    assert jax.tree.structure(agent) == shape
+
+
+@pytest.mark.parametrize("saved_is_tuned", [False, True])
+def test_gains_load_whichever_side_has_had_them_set(saved_is_tuned, tmp_path):
+    given, tuned = Gains((1, 2)), Gains((1, 2))
+    tuned.params = tuned.params
+    saved, like = (tuned, given) if saved_is_tuned else (given, tuned)
+    for wrap in (copy.copy, dl.agents.ZeroOrder):
+        wrap(saved).save(tmp_path / "file")
+        loaded = dl.load(tmp_path / "file", like=wrap(like))
+        assert loaded.params["gains"].tolist() == [1, 2]
+
+
+class Opening(Agent):
+    """Counts its updates, and acts with the count that its episode began with."""
+
+    seconds: float = 1.0
+
+    def init(self, key):
+        return jnp.zeros(())
+
+    def init_memory(self, params):
+        return params
+
+    def act(self, params, memory, obs, noise, explore):
+        return Decision(memory[None], memory)
+
+    def schedule(self):
+        return dl.agents.Steps(int(2 * self.seconds))
+
+    def learn(self, params, learner, batch, key):
+        return params + 1, learner, {}
+
+
+PAYING = variant(Line, action_space=Box(-9, 9, (1,)), reward=lambda s, x, u, y: u[0])
+
+
+@pytest.mark.parametrize("host", [lambda env: env, dl.envs.to_gymnasium])
+def test_an_episode_begins_with_the_memory_of_the_latest_params(host):
+    env = PAYING(max_steps=4)
+    run = dl.train(Opening.from_env(env), host(env), 12)
+    assert run.returns.tolist() == [0, 4 * 2, 4 * 4]
+
+
+def test_what_training_cannot_take_up_is_not_claimed(tmp_path):
+    env = PAYING(max_steps=4)
+    agent, file = Opening.from_env(env, seconds=2.0), {"checkpoint": tmp_path / "a", "resume": True}
+    run = dl.train(agent, env, 5, callback=lambda _: setattr(agent, "seconds", 2.1), **file)
+    assert run.agent.seconds == 2
+    with pytest.warns(UserWarning, match="nothing will be learned"):
+        assert dl.train(agent.replace(seconds=2.0), env, 8, **file).agent.params == 1
+    with pytest.warns(UserWarning, match="keeps the Steps"):
+        agent.seconds = 3.0
+    with pytest.raises(ValueError, match="horizon=0"):
+        agent.replace(seconds=0.0)
