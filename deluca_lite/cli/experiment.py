@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import platform
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -111,9 +112,10 @@ class Experiment:
         pairs = [split_pair(override, "--set") for override in overrides]
         for place, (key, text) in enumerate(pairs):
             self._override(key, text)
-            for part, value in pairs[:place]:  # else `agent=pid` would drop an earlier `agent.kp`
-                if part.startswith(f"{key}."):
-                    self._override(part, value)
+            for later, _ in pairs[place:]:
+                if key.startswith(f"{later}."):
+                    message = f"--set {key} has no effect, since --set {later} comes after it."
+                    warnings.warn(f"{message} Swap the two.", stacklevel=1)
         env_id = describe_source(self.env_source()).id
         for label in self.agents:
             given = self.settings.setdefault(label, {})

@@ -106,11 +106,9 @@ def _check_steps(log: Log, step: np.ndarray) -> None:
             f"{step[wrong[0]]:g} follows {step[wrong[0] - 1]:g} in one episode, so a row is "
             "missing, repeated or out of order. Restore it, or remove the episode.",
         )
-    firsts, lasts = step[starts(log.lengths)], step[log.lengths.cumsum() - 1]
-    is_whole = firsts == firsts.min()
-    # On a clock that runs on across episodes, most would begin after the first ones have ended.
-    if 1 < is_whole.sum() < len(log) and np.median(firsts) <= np.median(lasts[is_whole]):
-        late = starts(log.lengths)[~is_whole]
+    firsts = step[starts(log.lengths)]
+    if len(log) > 2 and np.median(firsts) == firsts.min() < firsts.max():
+        late = starts(log.lengths)[firsts > firsts.min()]
         problem = (
             f"{len(late):,} episode(s), this one first, begin after step {firsts.min():g}. They "
             "are scored as if they began there; remove them if their first rows are lost."

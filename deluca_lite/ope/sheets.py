@@ -182,4 +182,7 @@ def _refuse_newest_first(sheet: Sheet, episode: np.ndarray | None) -> None:
                 break
     else:
         return
-    raise sheet.error(pairs[0][1], clock, "time runs backwards. Sort the rows oldest first.")
+    error = sheet.error(pairs[0][1], clock, "time runs backwards. Sort the rows oldest first.")
+    if (np.diff(labels) == 0).any():
+        raise error
+    warnings.warn(str(error), stacklevel=5)  # released programs read wholly interleaved files

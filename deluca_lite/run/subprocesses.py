@@ -72,9 +72,11 @@ def _travels(env: gymnasium.Env[Any, Any], seen: list[Any]) -> bool:
                 there.append(worker.step(row)[:2])
     except (RuntimeError, ValueError):  # such as a spec from which Gymnasium cannot make it again
         return False
-    # An env that does not repeat itself gives nothing to compare.
-    if _agree(space, seen, there) or not _agree(space, seen, _trial(env)[0]):
+    if _agree(space, seen, there):
         return True
+    with gymnasium.make(env.spec) as twin:  # type: ignore[arg-type]
+        if not _agree(space, seen, _trial(twin)[0]):  # copies differ here too
+            return True
     warnings.warn(
         f"{env.unwrapped} acts otherwise in a new process, as when a script has changed its class "
         "or module, so its copies stay in this one. To use all cores, pass it arguments instead.",

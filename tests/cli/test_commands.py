@@ -220,8 +220,8 @@ def test_a_setting_of_the_controller_inside_a_search_gets_a_hint():
 
 
 def test_naming_an_inner_agent_does_not_drop_its_settings_in_silence():
-    run(f"train ars {SMALL} --set agent.bias=false --set agent=linear --out a")
-    assert dl.load("a").agent.bias is False
+    with pytest.warns(UserWarning, match="Swap the two"):
+        run(f"train ars {SMALL} --set agent.bias=false --set agent=linear")
     with pytest.warns(UserWarning, match=r"agent\.bias=true has no effect"):
         run(
             f"sweep ars {SMALL} --seeds 1 --set agent.bias=true",

@@ -157,9 +157,9 @@ def numbered(steps, labels=True):
 
 @pytest.mark.parametrize("labels", [True, False])
 def test_lost_starts_are_told_from_a_clock_that_runs_on(read, labels):
-    with pytest.warns(UserWarning, match=r"line 2, column 'step': 3 episode"):
-        log = read(numbered([range(2, 5)] * 3 + [range(5)] * 2, labels))
-    assert log.lengths.tolist() == [3, 3, 3, 5, 5]
+    with pytest.warns(UserWarning, match=r"line 2, column 'step': 2 episode"):
+        log = read(numbered([range(2, 5)] * 2 + [range(5)] * 3, labels))
+    assert log.lengths.tolist() == [3, 3, 5, 5, 5]
     assert len(read(numbered([range(t, t + 5) for t in (0, 0, 5, 5, 10, 10)], labels))) == 6
 
 
@@ -177,6 +177,11 @@ def test_time_outs_are_suspected_beyond_the_horizon(read):
     log = read(numbered([range(500)] * 3))
     dm = estimate_all(log, lambda obs: np.ones((len(obs), 1)))["dm"]
     assert "time_limit=500" in str(dm.warnings)
+
+
+def test_interleaved_episodes_that_run_backwards_are_pointed_out(read):
+    with pytest.warns(UserWarning, match="line 4, .*backwards"):
+        read("episode,time,obs,action,reward\na,2,0,0,0\nb,2,0,0,0\na,1,0,0,0")
 
 
 def second_line(**changes):
@@ -215,7 +220,6 @@ def second_line(**changes):
         (CSV.replace("7,1,", "7,0,"), "line 3, column 'step': .*repeated"),
         (CSV + "4,0,0,0,0,0,0,1\n4,2,0,0,0,0,1,1\n", "line 6, column 'step': 2 follows 0"),
         (numbered([[0, 1, 1], [0, 1]]), "line 4, column 'step': 1 follows 1"),
-        ("episode,time,obs,action,reward\na,2,0,0,0\nb,2,0,0,0\na,1,0,0,0", "line 4, .*backwards"),
         (CSV.split("\n")[0], "no steps"),
         ("", "is empty"),
     ],
