@@ -1,7 +1,7 @@
 """`rollout` against gymnax and Gymnasium's vector envs, with the whole trajectory kept.
 
 The policy is softmax-linear for discrete actions, and clipped linear for continuous ones. "gymnax,
-tuned" has Philox keys, the XLA setting that `use_all_cores` makes, and our reuse of freed memory.
+tuned" has Philox keys, our XLA settings, and our reuse of freed memory.
 
     python experiments/rollout_speed.py [ENV ...]
 """
@@ -118,8 +118,9 @@ def main(env_ids):
     rows = []
     for env_id in env_ids:
         for count in (1, 16, 256, 4096):
+            flags = SMALL_LOOPS + " --xla_cpu_prefer_vector_width=512" * (count >= 32)
             workers = {
-                name: Worker("rollout_speed.py", ["worker", name, env_id, count, SMALL_LOOPS], peer)
+                name: Worker("rollout_speed.py", ["worker", name, env_id, count, flags], peer)
                 for name, (_, peer) in LIBRARIES.items()
             }
             timings = alternate(workers)

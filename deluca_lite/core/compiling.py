@@ -1,9 +1,12 @@
 """Spending less time on compilation, which is most of a short run."""
 
+import copy
 import functools
+import os
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,12 +23,32 @@ SHORT_GRAPHS: dict[str, Any] = {"xla_gpu_graph_min_graph_size": 1}
 """For loops over steps. On a GPU, XLA would launch the kernels of a short step one by one, which
 takes up to three times as long as one CUDA graph. Other devices ignore it."""
 
+WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_FEWEST_FOR_WIDE = 32
+"""Envs that step together. With fewer, wide vectors gain little, and take longer to compile."""
+
+_CPU_INFO = Path("/proc/cpuinfo")
 _begun: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def has_tiled_kernels() -> bool:
     """Whether XLA is the CPU compiler of JAX 0.12.2 or later, which favours other shapes."""
     return jax.__version_info__ >= (0, 12, 2) and jax.default_backend() == "cpu"
+
+
+@functools.cache
+def wide_vectors_pay() -> bool:
+    """Whether the CPU has AVX-512 and the user has chosen no width. XLA's default is 256 bits.
+
+    The first generations slow their clock for it. They are told apart by their lack of VBMI2.
+    """
+    if jax.default_backend() != "cpu" or "prefer_vector_width" in os.environ.get("XLA_FLAGS", ""):
+        return False
+    try:
+        with _CPU_INFO.open() as lines:
+            return "avx512_vbmi2" in next((line for line in lines if line.startswith("flags")), "")
+    except OSError:
+        return False
 
 
 def fence(value: jax.Array) -> jax.Array:
@@ -111,6 +134,17 @@ class TunedJit:
     def __init__(self, function: Callable[..., Any], tuning: dict[str, Any], **options: Any):
         jit = functools.partial(jax.jit, function, **options)
         self._outermost, self._nested = jit(compiler_options=tuning), jit()
+        self._jit, self._tuning = jit, tuning
+
+    def for_batch(self, envs: int) -> "TunedJit":
+        """The same function, compiled to suit this many envs at once."""
+        return self._wide if envs >= _FEWEST_FOR_WIDE and wide_vectors_pay() else self
+
+    @functools.cached_property
+    def _wide(self) -> "TunedJit":
+        wide = copy.copy(self)
+        wide._outermost = self._jit(compiler_options=self._tuning | WIDE_VECTORS)
+        return wide
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._here()(*args, **kwargs)

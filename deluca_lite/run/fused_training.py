@@ -27,7 +27,7 @@ from deluca_lite.core.trajectory import Outcomes
 from deluca_lite.run import devices, fused
 from deluca_lite.run.pacing import MOST_STEPS, Budget, Pace
 from deluca_lite.run.progress import CHUNK_STEPS, Chunk, schedule_of
-from deluca_lite.run.rounds import NEVER, Carry, Endings, Round, collect, round_shape
+from deluca_lite.run.rounds import NEVER, Carry, Endings, Round, collect, envs_at_once, round_shape
 
 _FEWEST_PRODUCTS_ALONE = 2**21
 """With fewer minibatch rows times params, runs learn faster side by side."""
@@ -48,8 +48,7 @@ def first_carry(agent: Any, env: Any, params: PyTree, learner: PyTree, first_key
 def working_size(agent: Any, env: Any) -> int:
     """About how many bytes a run needs, without allocating them."""
     state = agent._params(), agent._state.learner
-    schedule, kept = schedule_of(agent), memory.size_of(agent)
-    envs = schedule.num_envs if isinstance(schedule, Steps) else schedule.count
+    envs, kept = envs_at_once(schedule_of(agent)), memory.size_of(agent)
     if envs * env.max_steps < 2**20 and kept * envs < 2**26:  # not worth a trace
         each = memory.size_of((env._state, agent._state.live.memory))
         return 4 * kept + 8 * (memory.size_of(agent._state.buffer) + envs * each) + 2**24
@@ -187,6 +186,7 @@ class FusedTrainer:
         self._agent, self._env, self._pace = agent._pure(), env._pure(), Pace(agent, steps, steady)
         self._first_keys = keys.first_keys(seed, "train")
         schedule = schedule_of(agent)
+        self._run_chunk = _run_chunk.for_batch(envs_at_once(schedule))
         self._mesh = devices.local_mesh(*round_shape(schedule, env), devices.FEWEST_IN_A_ROUND)
         gradient_mesh = _gradient_mesh(agent)
         if gradient_mesh and self._mesh in (None, gradient_mesh):  # a program has only one
@@ -199,7 +199,7 @@ class FusedTrainer:
         """Returns once Python's part is done, while XLA goes on in other threads."""
         arguments = (self._agent, self._env, params, learner, self._first_keys)
         carry, left = _first_carry.eval_shape(*arguments), self._pace.budget(0)
-        if compile_ahead(_run_chunk, self._agent, self._env, carry, left, self._mesh):
+        if compile_ahead(self._run_chunk, self._agent, self._env, carry, left, self._mesh):
             compile_ahead(_first_carry, *arguments)
 
     def start(self, params: PyTree, learner: PyTree, spent: int) -> Carry:
@@ -208,7 +208,7 @@ class FusedTrainer:
 
     def advance(self, carry: Carry, spent: int) -> tuple[Carry, Chunk]:
         left, start = self._pace.budget(spent), time.perf_counter()
-        carry, report = _run_chunk(self._agent, self._env, carry, left, self._mesh)
+        carry, report = self._run_chunk(self._agent, self._env, carry, left, self._mesh)
         if self._is_spread:  # the trained agent must not stay tied to these devices
             carry = jax.device_put(memory.read_back(carry))
         chunk = read_report(memory.read_back(report), spent)

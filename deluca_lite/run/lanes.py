@@ -21,8 +21,8 @@ from deluca_lite.run import devices, exchange, fused, fused_training
 from deluca_lite.run.evaluate import checked_evaluation, run_fused
 from deluca_lite.run.jobs import Job, Result
 from deluca_lite.run.pacing import Pace
-from deluca_lite.run.progress import NO_STEPS, Chunk, divergence_message, joined
-from deluca_lite.run.rounds import Carry
+from deluca_lite.run.progress import NO_STEPS, Chunk, divergence_message, joined, schedule_of
+from deluca_lite.run.rounds import Carry, envs_at_once
 
 _MOST_ON_A_DEVICE = 256
 
@@ -118,6 +118,7 @@ class _Lanes:
         # Processes must agree on each budget, and their clocks would not.
         pace = Pace(agent, steps, steady=jax.process_count() > 1)
         static = (None, fused_training.learns_faster_in_turn(agent))
+        train_each = _each.for_batch(self._width * envs_at_once(schedule_of(agent)))
 
         def training(carry: Carry, spent: Any) -> Any:
             budgets = self.stacked([pace.budget(int(used)) for used in spent])
@@ -125,13 +126,13 @@ class _Lanes:
 
         if compile_ahead(_hasty_each, *starting):
             shapes = devices.as_if_put(_hasty_each.eval_shape(*starting), self._mesh)
-            compile_ahead(_each, *training(shapes, [0]))
+            compile_ahead(train_each, *training(shapes, [0]))
             compile_ahead(_each, *self.evaluating(shapes.params))
         carry, history = _hasty_each(*starting), [[NO_STEPS] for _ in self._jobs]
         while (spent := np.array([_spent(chunks, steps) for chunks in history])).min() < steps:
             show(spent.sum() / steps)
             start = time.perf_counter()
-            carry, reports = _each(*training(carry, spent))
+            carry, reports = train_each(*training(carry, spent))
             taken, *_ = reports = exchange.fetch(memory.pinned(reports))
             pace.record(int(taken.max()), time.perf_counter() - start)
             for lane in np.flatnonzero(spent < steps):

@@ -47,7 +47,8 @@ def rollout(
             blank = None
             if pages.wants_huge_pages(size):
                 blank = recycling.blank(_fused.eval_shape(*arguments)[0], mesh, axis=1)
-            trajectory, sound = _compiled(mesh is not None, blank is not None)(blank, *arguments)
+            run = _compiled(mesh is not None, blank is not None).for_batch(num_envs)
+            trajectory, sound = run(blank, *arguments)
             if is_concrete(sound) and not _read_flag(sound):
                 _check_each_step(agent, trajectory)
             return trajectory if blank is None else recycling.lend(trajectory)

@@ -57,6 +57,10 @@ def round_shape(schedule: Schedule, env: Any) -> tuple[int, int]:
     return schedule.population, schedule.episodes * env.max_steps
 
 
+def envs_at_once(schedule: Schedule) -> int:
+    return schedule.num_envs if isinstance(schedule, Steps) else schedule.count
+
+
 def collect(agent: Any, env: Any, carry: Carry, key: jax.Array, mesh: Any = None) -> Round:
     schedule = schedule_of(agent)
     if isinstance(schedule, Steps):

@@ -8,6 +8,7 @@ import pytest
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from deluca_lite.core import compiling
 from deluca_lite.core.compiling import TunedJit, compile_ahead, fence, unhoisted
 
 
@@ -48,6 +49,40 @@ def test_compiler_options_reach_xla_unless_the_call_is_under_a_transform():
     with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_option"):
         double(1.0)
     assert (jax.jit(double)(1.0), jax.grad(double)(1.0)) == (2, 2)
+
+
+def test_only_a_large_batch_gets_wide_vectors(monkeypatch):
+    monkeypatch.setattr(compiling, "wide_vectors_pay", lambda: True)
+    values = np.linspace(-2, 2, 101, dtype=np.float32)
+    wide = TunedJit(jnp.sin, {"xla_backend_optimization_level": 2}).for_batch(32)
+    np.testing.assert_allclose(wide(values), np.sin(values), atol=1e-6)
+
+    monkeypatch.setattr(compiling, "WIDE_VECTORS", {"no_such_option": 1})
+    double = TunedJit(lambda x: 2 * x, {})
+    assert double.for_batch(31)(1.0) == 2
+    with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_option"):
+        double.for_batch(32)(1.0)
+    assert double.for_batch(32) is double.for_batch(64)  # or each call would compile
+
+
+@pytest.mark.parametrize(
+    ("features", "flags", "pays"),
+    [
+        ("avx2 avx512f avx512_vbmi2", "", True),
+        ("avx2 avx512f", "", False),
+        ("avx2 avx512f avx512_vbmi2", "--xla_cpu_prefer_vector_width=256", False),
+        (None, "", False),
+    ],
+)
+def test_wide_vectors_need_a_recent_cpu_and_yield_to_the_user(
+    features, flags, pays, tmp_path, monkeypatch
+):
+    on_cpu = jax.default_backend() == "cpu"  # which also starts XLA before its flags change
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    monkeypatch.setattr(compiling, "_CPU_INFO", tmp_path / "cpuinfo")
+    if features:
+        (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {features}\n")
+    assert compiling.wide_vectors_pay.__wrapped__() == (pays and on_cpu)
 
 
 def identity_lowered_by(rule):
