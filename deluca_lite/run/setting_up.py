@@ -18,7 +18,7 @@ from deluca_lite.core.evicting import make_room_to_compile
 from deluca_lite.core.layout import fingerprint
 from deluca_lite.core.tracing import is_concrete, is_float, same_structure
 from deluca_lite.envs.description import Described, env_name
-from deluca_lite.run import subprocesses
+from deluca_lite.run import subprocesses, workers
 from deluca_lite.run.pool import ListPool, Pool, VectorPool
 
 
@@ -44,7 +44,7 @@ def open_env(env: Any, copies: int, steps: int = 0) -> Iterator[Env | Pool]:
             is_named = getattr(factory, "func", None) is registry.make_env
             is_single = isinstance(env, gymnasium.Env)
             if is_single and is_named and subprocesses.pay_off(env, copies, steps):
-                env = made.enter_context(contextlib.closing(subprocesses.start(env, copies)))
+                env = made.enter_context(contextlib.closing(workers.start(env, copies)))
             elif is_single:
                 others = [made.enter_context(factory()) for _ in range(copies - 1)]
                 if any(other.unwrapped is env.unwrapped for other in others):

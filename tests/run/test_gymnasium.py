@@ -14,7 +14,7 @@ from support import assert_same
 
 import deluca_lite as dl
 from deluca_lite.agents import Deep
-from deluca_lite.run import subprocesses
+from deluca_lite.run import subprocesses, workers
 
 
 class Valve(gymnasium.Env):
@@ -87,8 +87,8 @@ def test_slow_envs_get_processes_and_take_the_same_steps(monkeypatch):
     def steps():
         return dl.rollout(Deep(4, [0, 1]), "gym:CartPole-v1", length=500, num_envs=2)
 
-    started, start = [], subprocesses.start
-    monkeypatch.setattr(subprocesses, "start", lambda *a: started.append(a) or start(*a))
+    started, start = [], workers.start
+    monkeypatch.setattr(workers, "start", lambda *a: started.append(a) or start(*a))
     monkeypatch.setattr(subprocesses, "available_cores", lambda: 2)
     in_process = steps()
     assert not started
