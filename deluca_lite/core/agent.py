@@ -270,10 +270,9 @@ class Agent(Module):
         self._restart(self.seed)
 
     def _restart(self, seed: Any) -> None:
-        given = self._gains()
-        state = lifecycle.fresh_state(self._pure(), keys.first_keys(seed, "agent"), given)
-        state = state._replace(params=None) if given else state
-        vars(self).update(seed=seed, _state=state, _shared=True)
+        first_keys = keys.first_keys(seed, "agent")
+        self._store_all_but_gains(lifecycle.fresh_state(self._pure(), first_keys, self._gains()))
+        vars(self)["seed"] = seed
 
     def _prepare_change(self, name: str, value: Any) -> bool:
         shapes = [np.shape(x) for x in (vars(self)[name], value) if self._rules.get(name)]

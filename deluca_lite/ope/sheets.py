@@ -170,10 +170,12 @@ def _flags(sheet: Sheet, name: str) -> np.ndarray:
 
 def _refuse_newest_first(sheet: Sheet, episode: np.ndarray | None) -> None:
     clock = next((name for name in _CLOCKS if name in sheet.names), None)
+    if clock is None:
+        return
     labels = np.zeros(len(sheet), int) if episode is None else episode
     order = np.argsort(labels, kind="stable")
     same = np.flatnonzero(np.diff(labels[order]) == 0)[:100]
-    if clock is None or not same.size:
+    if not same.size:
         return
     cells, pairs = sheet.text(clock), list(zip(order[same], order[same + 1], strict=True))
     for parse in (float, datetime.datetime.fromisoformat):
@@ -185,4 +187,4 @@ def _refuse_newest_first(sheet: Sheet, episode: np.ndarray | None) -> None:
     error = sheet.error(pairs[0][1], clock, "time runs backwards. Sort the rows oldest first.")
     if (np.diff(labels) == 0).any():
         raise error
-    warnings.warn(str(error), stacklevel=5)  # released programs read wholly interleaved files
+    warnings.warn(str(error), stacklevel=5)  # it may count down the time that is left
