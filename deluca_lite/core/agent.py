@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium import Space
 
 from deluca_lite.core import authoring, checkpoint, keys, lifecycle, memory, policy, spaces
+from deluca_lite.core.env import step_limit
 from deluca_lite.core.evicting import make_room_to_compile
 from deluca_lite.core.faults import Watch, fault_error
 from deluca_lite.core.files import PathLike
@@ -120,10 +121,11 @@ class Agent(Module):
 
     @classmethod
     def from_env(cls, env: Any, **settings: Any) -> Self:
-        """An agent sized for `env`, which has `observation_space`, `action_space`, `max_steps`."""
+        """An agent sized for the spaces and the time limit of one env, ours or Gymnasium's."""
         sizes = {"observation_space": env.observation_space, "action_space": env.action_space}
-        if "max_episode_length" in inspect.signature(cls).parameters and env.max_steps:
-            sizes["max_episode_length"] = env.max_steps
+        takes_limit = "max_episode_length" in inspect.signature(cls).parameters
+        if takes_limit and (limit := step_limit(env)):
+            sizes["max_episode_length"] = limit
         return cls(**sizes | settings)
 
     # What a user calls.

@@ -4,6 +4,7 @@ import typing
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -245,6 +246,18 @@ def step_seconds(env: Any) -> Any:
     return next((t for name in ("dt", "tau") if (t := getattr(env, name, None)) is not None), None)
 
 
+def step_limit(env: Any) -> int | None:
+    """The time limit of `env`, of a description of one, or of a single Gymnasium env."""
+    if hasattr(env, "max_steps"):
+        return typing.cast(int | None, env.max_steps)
+    if isinstance(env, gymnasium.Env):
+        return None if env.spec is None else env.spec.max_episode_steps
+    raise TypeError(
+        f"Got {env!r}; expected a single env. For a vector env, pass one of its kind, or call "
+        "make_agent(name, env)."
+    )
+
+
 def _host_zeros(leaf: Any) -> Any:
     """NumPy has no keys, so here and in `_host_copy` those stay JAX's."""
     if not has_key_dtype(leaf):
@@ -295,6 +308,11 @@ def advance(env: Env, state: PyTree, time: Any, action: PyTree, key: jax.Array) 
         raise ValueError(
             f"{name}.reward and .terminal have the shapes {reward.shape} and {terminated.shape}; "
             "expected one value each."
+        )
+    if env.max_steps >= 2**31:
+        raise ValueError(
+            f"{name}.max_steps is {env.max_steps:,}; expected less than 2**31, as steps are "
+            "counted in 32 bits. For an episode without an end, pass 10**9."
         )
     truncated = time + 1 >= env.max_steps
     return Transition(

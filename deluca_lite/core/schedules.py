@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any
 
+from deluca_lite.core.settings import whole_number
+
 
 def _require_counts(schedule: Any, *names: str) -> None:
     for name in names:
-        if (value := getattr(schedule, name)) < 1:
-            raise ValueError(f"{type(schedule).__name__} has {name}={value}; expected 1 or more.")
+        label = f"{type(schedule).__name__}.{name}"
+        object.__setattr__(schedule, name, whole_number(label, getattr(schedule, name), 1))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -98,7 +98,7 @@ class FQE:
         space: Any = next((s for s in known if s is not None), None)
         if space is None:
             space = _space_of(jax.tree.map(lambda *x: np.concatenate(x), obs, rows.next_obs))
-        self._space, self._values = space, None
+        self._space, self._values, self._beyond = space, None, 0.0
         self.is_table = self._may_be_table and isinstance(space, Discrete)
         if self.is_table:
             episode = np.repeat(np.arange(len(log)), log.lengths)[kept]

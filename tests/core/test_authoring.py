@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,6 +115,26 @@ def test_an_unsound_action_does_not_pass_for_a_discrete_one(space, action):
         dl.rollout(agent, env, 2)
 
 
+def test_a_time_limit_fits_the_step_counter():
+    assert dl.rollout(Still(), Line(max_steps=2**31 - 1), 2).truncated.sum() == 0
+    with pytest.raises(ValueError, match=r"less than 2\*\*31"):
+        dl.rollout(Still(), Line(max_steps=2**31), 2)
+
+
+def test_a_schedule_counts_in_whole_numbers():
+    assert repr(dl.agents.Episodes(2, 1e3)) == "Episodes(count=2, max_length=1000)"
+    for horizon in (0, 2.5):
+        with pytest.raises(ValueError, match=r"Steps\.horizon is .* whole number of at least 1"):
+            dl.agents.Steps(horizon)
+
+
+def test_from_env_takes_the_time_limit_of_a_gymnasium_env():
+    env = gymnasium.make("CartPole-v1", max_episode_steps=77)
+    assert dl.agents.Deep.from_env(env).max_episode_length == 77
+    with pytest.raises(TypeError, match="expected a single env"):
+        dl.agents.Deep.from_env(gymnasium.make_vec("CartPole-v1", 2))
+
+
 def test_a_log_prob_is_one_value():
     def with_shape(*shape):
         return variant(Still, act=lambda *_: Decision(0, log_prob=-jnp.ones(shape)))()
@@ -222,5 +243,5 @@ def test_what_training_cannot_take_up_is_not_claimed(tmp_path):
         assert dl.train(agent.replace(seconds=2.0), env, 8, **file).agent.params == 1
     with pytest.warns(UserWarning, match="keeps the Steps"):
         agent.seconds = 3.0
-    with pytest.raises(ValueError, match="horizon=0"):
+    with pytest.raises(ValueError, match="horizon is 0"):
         agent.replace(seconds=0.0)
