@@ -62,12 +62,15 @@ def other_agent_advantages(
     """GAE of another agent's steps under its own values, as (A − mean) / max(std, 1e-4).
 
     `positive_only` floors the result at 0, so that only its better actions are imitated. Steps
-    where `valid` is false, such as padding, get 0 and count in neither statistic.
+    where `valid` is false, such as padding, get 0, cut the trace and count in neither statistic.
     """
-    advantages, _ = gae(
-        rewards, other_values, other_next_values, terminated, truncated, gamma, lambda_
+    steps = same_shape(
+        "T", rewards=rewards, other_values=other_values, other_next_values=other_next_values
     )
-    counted = per_step("valid", True if valid is None else valid, len(advantages)) != 0
+    counted = per_step("valid", True if valid is None else valid, len(steps[0])) != 0
+    _, ended = episode_ends(terminated, truncated, len(counted))
+    rewards, values, next_values = (jnp.where(counted, each, 0.0) for each in steps)
+    advantages, _ = gae(rewards, values, next_values, terminated, ended | ~counted, gamma, lambda_)
     spread = jnp.sqrt(jnp.maximum(advantages.var(where=counted), _MIN_STD**2))
     scores = jnp.where(counted, (advantages - advantages.mean(where=counted)) / spread, 0.0)
     return jnp.where(positive_only, jnp.maximum(scores, 0.0), scores)

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
+from scipy import stats
 from support import assert_close
 
 import deluca_lite as dl
@@ -109,6 +111,29 @@ def test_ppo_learns_from_shaped_rewards_and_borrowed_steps():
     first = {"name": "ppo", "gamma": 0.0, "learning_rate": 0.03, "shaping": imitate} | TINY_PPO
     pair = dl.make_agent("pair", game, first=first, second="random")
     assert dl.train(pair, game, 2000).agent.first.action_probs(np.arange(1, 5))[:, 1].min() > 0.9
+
+
+def test_a_borrowed_action_at_a_bound_stands_for_all_that_was_clipped_onto_it():
+    """One plain gradient step, from borrowed steps alone, all of them good and at the bound."""
+
+    def borrow(lesson):
+        zeros = 0 * lesson.reward
+        own = lesson.replace(advantages=zeros, targets=zeros)
+        return own.replace(borrowed=own.replace(action=0 * own.action + 1, advantages=zeros + 1))
+
+    bias = dl.nets.Network(lambda key, inputs, outputs: jnp.full(outputs, 2.0), lambda b, x: b)
+    once = {"horizon": 2, "num_envs": 1, "epochs": 1, "minibatches": 1, "hidden": ()}
+    plain = {"optimizer": "sgd", "learning_rate": 1.0, "max_grad_norm": 1e6}
+    box = Box(-1, 1, (1,))
+    agent = dl.agents.PPO(
+        observation_space=box, action_space=box, actor=bias, shaping=borrow, **once, **plain
+    )
+    for _ in range(2):
+        agent([0.0])
+        agent.feed(0.0, [0.0])
+    agent.update()
+    # The derivative of ln Φ(mean − 1), for half of the rows. The density's would be −1.
+    assert_close(agent.params["actor"], [2 + stats.norm.pdf(1) / stats.norm.cdf(1) / 2])
 
 
 def test_ppos_critic_learns_the_compounded_return_in_the_envs_units():

@@ -71,6 +71,19 @@ def test_discrete_samples_follow_the_probabilities_and_skip_masked_actions():
     assert jax.jit(head.log_prob)({}, logits, 7) == -np.inf
 
 
+@pytest.mark.parametrize("count", [3, 12])
+def test_the_least_float_masks_like_minus_infinity(count):
+    head, logits = action_head(spaces.Discrete(count)), np.arange(count - 1, dtype=np.float32)
+    gradient = jax.jit(jax.grad(lambda logits: 2 * head.entropy({}, logits)))
+    close(gradient(np.r_[logits, np.finfo(np.float32).min]), gradient(np.r_[logits, -np.inf]))
+
+
+def test_an_action_with_equal_bounds_is_certain():
+    head = action_head(spaces.Box(np.float32([1, -9]), np.float32([1, 9])))
+    log_prob = head.action_log_prob(head.init(), np.array([3.0, 0]), np.array([1, 0.5]))
+    close(log_prob, stats.norm.logpdf(0.5))
+
+
 def test_large_logits_do_not_overflow():
     head = action_head(spaces.Discrete(2))
     value, gradient = jax.jit(jax.value_and_grad(head.log_prob, 1))({}, np.array([1e4, 0]), 1)

@@ -92,6 +92,14 @@ def test_other_agent_advantages(columns, floor):
     close(batched(rl.other_agent_advantages, *columns, **settings), np.maximum(scores, floor))
 
 
+@pytest.mark.parametrize("padding", [100, np.nan])
+def test_padding_does_not_reach_the_other_agents_advantages(padding):
+    steps = np.random.default_rng(0).normal(size=(3, 3))
+    padded, never = np.c_[steps, [1, padding, 1]], np.zeros(4, bool)
+    scores = rl.other_agent_advantages(*padded, never, never, 0.9, 0.8, valid=np.arange(4) < 3)
+    close(scores, [*rl.other_agent_advantages(*steps, NEVER, NEVER, 0.9, 0.8), 0])
+
+
 def test_nearly_equal_advantages_are_not_blown_up():
     zeros, rewards = np.zeros(3), np.array([-1e-6, 0, 1e-6])
     scores = jax.jit(rl.other_agent_advantages)(rewards, zeros, zeros, NEVER, NEVER, 0, 0)

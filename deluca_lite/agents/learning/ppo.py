@@ -35,6 +35,7 @@ class _Samples(NamedTuple):
     log_prob: jax.Array
     advantages: jax.Array
     targets: jax.Array
+    is_borrowed: jax.Array | None = None
 
 
 class PPO(Shapeable, NeuralAgent):
@@ -208,6 +209,10 @@ class PPO(Shapeable, NeuralAgent):
             raw, log_prob = as_own(steps.obs, steps.action)
             targets = steps.targets / unit
             parts.append(_Samples(encode(steps.obs), raw, log_prob, steps.advantages, targets))
+            parts = [
+                part._replace(is_borrowed=jnp.full(part.targets.shape, part is parts[1]))
+                for part in parts
+            ]
         samples = jax.tree.map(lambda *x: jax.lax.collapse(jnp.concatenate(x), 0, 2), *parts)
         critic, popart, targets = self._critic().retarget(
             learner.critic, learner.popart, samples.targets, self.popart_rate
@@ -217,7 +222,11 @@ class PPO(Shapeable, NeuralAgent):
     def _as_own(self, params: PyTree, obs: PyTree, action: PyTree) -> tuple[PyTree, jax.Array]:
         """The extras of a step, had this policy chosen the action."""
         raw = self._head().to_raw(action)
-        return raw, self._head().log_prob(params["head"], self._outputs(params, obs), raw)
+        return raw, self._borrowed_log_prob(params["head"], self._outputs(params, obs), raw)
+
+    def _borrowed_log_prob(self, free: PyTree, outputs: jax.Array, raw: PyTree) -> jax.Array:
+        """Only the clipped action is known, so one at a bound stands for every sample beyond it."""
+        return self._head().action_log_prob(free, outputs, self._head().to_action(raw))
 
     def _lesson(self, params: PyTree, learner: _Learner, batch: Batch) -> Lesson:
         def value(obs: PyTree) -> jax.Array:
@@ -231,6 +240,9 @@ class PPO(Shapeable, NeuralAgent):
         outputs = apply_batch(self._actor(), actor, samples.features)
         values = self._critic().outputs(critic, samples.features)
         log_probs = jax.vmap(head.log_prob, (None, 0, 0))(free, outputs, samples.raw)
+        if samples.is_borrowed is not None:
+            borrowed = jax.vmap(self._borrowed_log_prob, (None, 0, 0))(free, outputs, samples.raw)
+            log_probs = jnp.where(samples.is_borrowed, borrowed, log_probs)
         entropies = jax.vmap(head.entropy, (None, 0))(free, outputs)
         log_ratios = log_probs - samples.log_prob
         ratios = jnp.exp(jnp.where(log_ratios > 20, 20, log_ratios))  # ∞ has a NaN gradient

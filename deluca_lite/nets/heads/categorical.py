@@ -14,6 +14,11 @@ from deluca_lite.nets._checks import choice_indices, one
 from deluca_lite.nets.heads.base import Head
 
 
+def _unless_masked(log_probs: Array) -> Array:
+    """0 where the probability is 0. A mask near the least float would overflow in a gradient."""
+    return jnp.where(log_probs < -1e4, 0.0, log_probs)
+
+
 @dataclass(frozen=True)
 class Categorical(Head):
     """Independent choices, from logits of which −inf masks one. Discrete has the shape ()."""
@@ -46,7 +51,7 @@ class Categorical(Head):
 
     def entropy(self, params: Any, outputs: Array) -> Array:
         log_probs = jax.nn.log_softmax(self._logits(outputs))
-        return -jnp.sum(jnp.exp(log_probs) * jnp.where(jnp.isneginf(log_probs), 0.0, log_probs))
+        return -jnp.sum(jnp.exp(log_probs) * _unless_masked(log_probs))
 
     def probs(self, params: Any, outputs: Array) -> Array:
         if self.shape:
@@ -86,7 +91,7 @@ class Unrolled(Categorical):
         return chosen
 
     def entropy(self, params: Any, outputs: Array) -> Array:
-        terms = (jnp.exp(x) * jnp.where(jnp.isneginf(x), 0.0, x) for x in self._log_probs(outputs))
+        terms = (jnp.exp(x) * _unless_masked(x) for x in self._log_probs(outputs))
         return -functools.reduce(jnp.add, terms)
 
     def _log_probs(self, outputs: Array) -> list[Array]:

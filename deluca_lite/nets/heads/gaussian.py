@@ -49,6 +49,8 @@ class Gaussian(Head):
         action, (low, high) = self.to_raw(action), self._bounds()
         z, log_densities = self._scores_and_log_densities(params, outputs, action)
         log_tails = jax.scipy.special.log_ndtr(jnp.where(action <= low, z, -z))
+        if (is_fixed := low == high).any():  # both tails are clipped onto the one value
+            log_tails = jnp.where(is_fixed, 0.0, log_tails)
         return jnp.sum(jnp.where((action <= low) | (action >= high), log_tails, log_densities))
 
     def entropy(self, params: Any, outputs: Array) -> Array:
