@@ -341,4 +341,6 @@ def update_if_ready(agent: Any, state: State) -> tuple[State, dict[str, jax.Arra
 
 def end_episode(live: Live, buffer: Any) -> tuple[Live, Any]:
     live = live._replace(flags=live.flags & ~(ACTED | IN_EPISODE | BARE_FEED | LAST_IS_OPEN))
+    if isinstance(buffer, TrialBuffer):  # else an aborted candidate would be tried without end
+        buffer = buffer.close(live.memory, buffer.running == -np.inf)
     return live, None if buffer is None else buffer.drop_unfinished()

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 from support import DC_MOTOR, assert_same, differ
 
 import deluca_lite as dl
-from deluca_lite.agents import PID, Agent, Decision, LinearPolicy, ZeroOrder
+from deluca_lite.agents import PID, Agent, Decision, LinearPolicy, Predestined, ZeroOrder
 
 
 class Gains(Agent):
@@ -68,6 +68,29 @@ def test_a_failed_episode_in_a_script_loop_ranks_last():
     agent = ZeroOrder(Gains())
     search(agent, 60, lambda gains: -np.inf if gains[0] > 1000 else 0.0)
     assert agent.agent.large < 700
+
+
+def test_ending_an_episode_keeps_a_failure_and_drops_the_rest():
+    agent, tried = ZeroOrder(LinearPolicy(Box(-1, 1, (1,)), Box(-9, 9, (1,)))), []
+    for reward in (1.0, -np.inf, 1.0):
+        tried.append(agent([1.0]))
+        agent.feed(reward, [1.0])
+        agent.end_episode()
+    assert tried[0] == tried[1] != tried[2]
+
+
+def test_the_estimate_enters_tightened_bounds_though_all_candidates_tie():
+    agent = ZeroOrder(Gains(), only="large", bounds=(0, 2000))
+    agent.bounds = (0, 10)
+    search(agent, 4, closeness)
+    assert agent.agent.large == 10
+
+
+@pytest.mark.parametrize("actions", [[0, 1], [0, 50, 100]])
+def test_a_short_sequence_of_discrete_actions_is_searched(actions):
+    agent = ZeroOrder(Predestined([0], action_space=actions))
+    search(agent, 60, float)
+    assert agent(0.0, explore=False) == actions[-1]
 
 
 def test_equal_returns_make_no_update_but_observations_are_not_lost():

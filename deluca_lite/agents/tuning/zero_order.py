@@ -12,8 +12,9 @@ import numpy as np
 from deluca_lite import search
 from deluca_lite.agents.simple.feedback import PID
 from deluca_lite.agents.simple.policies import Policy
+from deluca_lite.agents.simple.predestined import Predestined
 from deluca_lite.agents.tuning import coordinates
-from deluca_lite.core import small
+from deluca_lite.core import small, spaces
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.errors import unknown
 from deluca_lite.core.schedules import Trials
@@ -130,8 +131,7 @@ class ZeroOrder(Agent):
         return self.agent.log_prob(obs, action)
 
     def init(self, key: jax.Array) -> PyTree:
-        params = self._controller._params()
-        return self._within_bounds(params, coordinates.gather(params, self._paths))
+        return self._clipped(self._controller._params())
 
     def init_memory(self, params: PyTree) -> _Memory | None:
         memory = _Memory(self._controller.init_memory(params), self._no_observations(params))
@@ -160,10 +160,7 @@ class ZeroOrder(Agent):
 
     def init_learner(self, params: PyTree, key: jax.Array) -> _Learner:
         start, strategy = coordinates.gather(params, self._paths), self._strategy()
-        typical = None
-        if isinstance(self._controller, PID):
-            typical = coordinates.gather(self._controller._typical(params), self._paths)
-        unit = coordinates.units(start, *self._bounds(params), typical) if self._relative else None
+        unit = self._units(params, start) if self._relative else None
         _, state = strategy.ask(strategy.init(start), key)
         return _Learner(state, strategy.offsets(state), unit, self._no_observations(params))
 
@@ -185,7 +182,9 @@ class ZeroOrder(Agent):
         if learner.unpublished is not None:
             seen = _pooled(batch.memory.seen, sound)
             learner = learner._replace(unpublished=learner.unpublished.merge(seen))
-        params = select(informative, self._moved(params, learner, state.mean - mean), params)
+        # From outside bounds that were tightened, all candidates may tie on one corner.
+        unmoved = params if self.bounds is None else self._clipped(params)
+        params = select(informative, self._moved(params, learner, state.mean - mean), unmoved)
         _, state = strategy.ask(state, key)
         unpublished = select(informative, self._no_observations(params), learner.unpublished)
         metrics = {
@@ -220,6 +219,20 @@ class ZeroOrder(Agent):
 
     def _within_bounds(self, params: PyTree, vector: jax.Array) -> PyTree:
         return coordinates.scatter(params, self._paths, jnp.clip(vector, *self._bounds(params)))
+
+    def _clipped(self, params: PyTree) -> PyTree:
+        return self._within_bounds(params, coordinates.gather(params, self._paths))
+
+    def _units(self, params: PyTree, start: jax.Array) -> jax.Array:
+        """The size below which each param's relative steps turn additive."""
+        controller, typical = self._controller, None
+        if isinstance(controller, Predestined) and spaces.is_finite_set(self.action_space):
+            # A step much smaller than the gap between two actions would change nothing.
+            gaps = np.diff(np.unique(spaces.all_actions(self.action_space)))
+            return jnp.full_like(start, gaps.mean() if gaps.size else 1)
+        if isinstance(controller, PID):
+            typical = coordinates.gather(controller._typical(params), self._paths)
+        return coordinates.units(start, *self._bounds(params), typical)
 
     def _moved(self, params: PyTree, learner: _Learner, step: jax.Array) -> PyTree:
         vector = coordinates.moved(coordinates.gather(params, self._paths), step, learner.unit)
