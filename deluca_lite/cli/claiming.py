@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from deluca_lite.cli import output, replacing
 from deluca_lite.cli.experiment import Experiment
@@ -23,15 +24,16 @@ def claim(
     """
     if resume and (overwrite or out is None):
         raise ValueError("--resume needs --out FOLDER, and cannot go with --overwrite.")
-    settings = experiment.to_toml().encode(errors="backslashreplace")
+    checksums = experiment.checksums()
     with _made(out, experiment) as folder, sole_writer(folder):
         for file in half_written(folder):
             file.unlink(missing_ok=True)
         replacing.undo_half_move(folder)
         if resume and (folder / output.SETTINGS).exists():
-            taking = _resuming(folder, experiment)
+            taking, checksums = _resuming(folder, experiment), _with_earlier(checksums, folder)
         else:
             taking = _starting(folder, experiment, resume, overwrite)
+        settings = experiment.to_toml(checksums).encode(errors="backslashreplace")
         with taking:
             write_atomically(folder / output.SETTINGS, settings)
             yield folder
@@ -146,15 +148,28 @@ def _check_unchanged(folder: Path, experiment: Experiment) -> None:
 
 def _warn_of_edits(folder: Path, experiment: Experiment) -> None:
     """No refusal, since the edit may be the very fix that lets the run go on."""
-    saved = (saved_settings(folder) or {}).get("versions", {}).get("files", {})
+    saved = _saved_checksums(folder)
     for file, checksum in experiment.checksums().items():
         if saved.get(file, checksum) != checksum:
             say(
-                f"Warning: {file} has been edited since the run in {folder} was saved, so the "
+                f"Warning: {file} has been edited since the run in {folder} began, so the "
                 "results will mix the old code with the new. If they differ, start again with "
                 "--overwrite.",
                 error=True,
             )
+
+
+def _saved_checksums(folder: Path) -> dict[str, Any]:
+    return dict(saved_settings(folder).get("versions", {}).get("files", {}))
+
+
+def _with_earlier(checksums: dict[str, str], folder: Path) -> dict[str, str]:
+    """An edited file keeps all its checksums, since results from each version stay."""
+    saved = _saved_checksums(folder)
+    return {
+        file: " ".join(dict.fromkeys([*str(saved.get(file, "")).split(), checksum]))
+        for file, checksum in checksums.items()
+    }
 
 
 def _leaves_out(seeds: int | list[int], saved: int | list[int]) -> bool:

@@ -179,13 +179,13 @@ class Experiment:
         values = jax.tree.leaves([self.env, self.agents, self.settings, self.grid])
         return own_code.checksums(value for value in values if isinstance(value, str))
 
-    def to_toml(self) -> str:
+    def to_toml(self, checksums: dict[str, str]) -> str:
         versions: dict[str, Any] = {"python": platform.python_version(), "deluca_lite": __version__}
         for package in ("jax", "jaxlib", "numpy", "gymnasium", "optax"):
             versions[package] = importlib.metadata.version(package)
         versions["devices"] = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-        if files := self.checksums():
-            versions["files"] = files
+        if checksums:
+            versions["files"] = checksums
         head = {"format_version": FORMAT_VERSION, "command": self.command}
         return toml_text.to_text(head | self.table() | {"versions": versions})
 

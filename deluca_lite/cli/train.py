@@ -115,9 +115,10 @@ def _run(
 
 
 def _keep_unfinished(run: dl.Run, label: str, folder: Path) -> bool:
-    """Whether there was anything to keep. A run without steps must not replace an older one."""
+    """Whether there was anything to keep. A run with nothing to show must not replace another."""
     if not run.steps:
         (folder / output.CHECKPOINT).unlink(missing_ok=True)
+    if not len(run.returns) and not (folder / output.CHECKPOINT).exists():
         return False
     dl.report.write_returns(folder / output.RETURNS, run.curves(label))
     say(f"The returns up to step {run.steps:,} are in {folder}")

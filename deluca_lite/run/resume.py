@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ PARAMS_MARGIN = 1e-4
 def identity(agent: Agent, env: Described, seed: Any) -> dict[str, Any]:
     """What a checkpoint's notes say of its run, as it reads back from JSON."""
     notes = {"agent": checkpoint.describe(agent), "env": env_identity(env), "seed": int(seed)}
+    notes["x64"] = bool(jax.config.values["jax_enable_x64"])
     return json.loads(json.dumps(notes | {PARAMS: _signature(agent._params())}))
 
 
@@ -48,6 +50,13 @@ def check_identity(file: checkpoint.Checkpoint, expected: dict[str, Any]) -> Non
                 raise ValueError(
                     f"{file.path} is from a run whose agent was given other params. Resume with "
                     "the agent that the run started from, or choose another path."
+                )
+        elif name == "x64":
+            if file.notes.get(name, value) != value:  # an older file does not say
+                warnings.warn(
+                    f"The run was begun with jax_enable_x64={not value}, which draws other random "
+                    "numbers. Set it so again to get the results of an unbroken run.",
+                    stacklevel=1,
                 )
         elif file.notes.get(name) != value:
             raise ValueError(

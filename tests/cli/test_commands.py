@@ -177,7 +177,8 @@ def test_an_edit_does_not_reach_a_run_under_way_and_a_resumed_one_warns(tmp_path
 
     monkeypatch.setattr(dl, "evaluate", edit_and_evaluate)
     assert mean_in(run(f"train {ON_PLANT}")) == 3
-    assert "plant.py has been edited" in run("compare --resume --out a --seeds 3")
+    for seeds in (2, 3):  # the first runs nothing, and must not make the edit look old
+        assert "plant.py has been edited" in run(f"compare --resume --out a --seeds {seeds}")
 
 
 def test_play_animates_and_plots_as_many_steps_as_asked():

@@ -106,6 +106,16 @@ def test_a_run_that_stops_before_any_result_leaves_the_folder_as_it_was(tmp_path
     assert left == {"settings.toml", "deep-seed2.safetensors", "deep-seed3.safetensors"}
 
 
+def test_steps_without_an_episode_or_a_checkpoint_replace_nothing(monkeypatch):
+    run(f"train deep {SMALL} --out a")
+    before = contents()
+    empty = dl.train(dl.make_agent("zero", "CartPole-v1"), dl.make_env("CartPole-v1"), steps=3)
+    monkeypatch.setattr(dl, "train", raising(dl.DivergenceError("NaN", 4, empty)))
+    with pytest.raises(dl.DivergenceError):
+        run(f"train deep {SMALL} --out a --overwrite")
+    assert contents() == before
+
+
 def test_a_kill_at_any_point_of_a_replacement_loses_nothing(monkeypatch):
     """A copy of the folder before each move or deletion is what a kill there would leave."""
     run(f"compare deep {SMALL} --seeds 2 --out a --tensorboard")

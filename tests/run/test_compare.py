@@ -263,3 +263,10 @@ def test_a_generations_best_episodes_do_not_count_as_reaching_the_threshold():
     assert first.mean() < 30 < first[-20:].mean()
     table = dl.report.format_table([entry], threshold=30)
     assert ("not reached" in table, "one generation: 128 episodes" in table) == (True, True)
+
+
+def test_resuming_in_another_precision_warns(tmp_path):
+    options = {"steps": 1, "seeds": 1, "episodes": 2, "checkpoints": tmp_path, "resume": True}
+    dl.compare(["zero"], "CartPole-v1", **options)
+    with jax.enable_x64(True), pytest.warns(UserWarning, match="jax_enable_x64=False"):
+        dl.compare(["zero"], "CartPole-v1", **options)
