@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
 from deluca_lite.core.rows import take
@@ -46,6 +47,8 @@ def assemble(columns: dict[str, Any], origin: Origin) -> Log:
     if step is not None:
         labels = order_of_appearance(columns.get("episode", np.zeros(len(step))))
         _check_steps(log, step[np.argsort(labels, kind="stable")].astype(np.float64))
+    elif log.next_obs is not None:
+        _check_continuity(log)
     return log
 
 
@@ -114,6 +117,20 @@ def _check_steps(log: Log, step: np.ndarray) -> None:
             "are scored as if they began there; remove them if their first rows are lost."
         )
         warnings.warn(str(log._origin.error(late[0], "step", problem)), stacklevel=5)
+
+
+def _check_continuity(log: Log) -> None:
+    """Without steps, only `next_obs` shows a lost row. If it seldom agrees, it is just noisy."""
+    follows = np.flatnonzero(times(log.lengths))
+    differs = np.zeros(len(follows), bool)
+    for obs, next_obs in zip(*map(jax.tree.leaves, (log.obs, log.next_obs)), strict=True):
+        differs |= (obs[follows] != next_obs[follows - 1]).any(axis=tuple(range(1, obs.ndim)))
+    if 0 < differs.sum() <= 0.1 * len(follows):
+        problem = (
+            f"{differs.sum():,} row(s), this one first, do not begin where the episode's previous "
+            "row ended. Rows may be missing or repeated, or a label may serve two episodes."
+        )
+        warnings.warn(str(log._origin.error(follows[differs][0], "obs", problem)), stacklevel=5)
 
 
 def _repeated_endings(log: Log, step: np.ndarray) -> np.ndarray:

@@ -139,7 +139,7 @@ def fit_network(
         left = 1 - step / (limits.n_iters * STEPS_AN_ITERATION)
         return learning_rate * jnp.minimum(1, 2 * left)
 
-    optimizer = make_clipped_optimizer("adam", rate, max_grad_norm)
+    optimizer = functools.partial(make_clipped_optimizer, "adam", rate)
 
     def loss(params: PyTree, batch: Transitions, aims: jax.Array) -> jax.Array:
         values = network_values(network, encoder, params, scaling, batch.obs)
@@ -156,7 +156,10 @@ def fit_network(
             later = jnp.clip((batch.next_probs * later).sum(axis=1), *bounds)
             aims = batch.reward + batch.discount * later
             value, gradient = jax.value_and_grad(loss)(params, batch, aims)
-            updates, moments = optimizer.update(gradient, moments, params)
+            # A target may earn far more than the logged policy. Under a fixed limit, the gradient
+            # of each rare failure would then be clipped, and its value would come out too high.
+            limit = max_grad_norm * jnp.maximum(jnp.abs(aims).mean() / scaling.value, 1) ** 2
+            updates, moments = optimizer(limit).update(gradient, moments, params)
             return (optax.apply_updates(params, updates), moments), value
 
         data, key = keys.advance(data)
@@ -167,6 +170,6 @@ def fit_network(
 
     init_key, key = keys.split(keys.stream(seed, "fqe"))
     params = network.init(init_key, encoder.size, rows.next_probs.shape[1])
-    first = (params, params, optimizer.init(params), jax.random.key_data(key))
+    first = (params, params, optimizer(max_grad_norm).init(params), jax.random.key_data(key))
     state, *rest = _iterate(step, first, limits, capacity)
     return state[0], *rest  # type: ignore[return-value]

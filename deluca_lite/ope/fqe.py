@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax
@@ -23,6 +23,8 @@ from deluca_lite.ope.log import Log, as_log, starts
 from deluca_lite.ope.target import Policy, Target, checked, in_chunks, padded
 
 _MOST_STATES = 100_000
+_MOST_ERROR = 0.1
+"""As a share of the mean reward. A settled network has about 0.01, or more if rewards are rare."""
 _HORIZONS = 7
 """After this many times 1 / (1 − γ) iterations, under 0.1% of a value is missing."""
 
@@ -112,6 +114,9 @@ class FQE:
                 "rate, or scale the rewards and observations to fit float32.",
                 len(losses),
             )
+        if not warnings and (self._threshold or not self.is_table):
+            q = functools.partial(in_chunks, values, pad=not self.is_table)
+            warnings = _unbalanced(rows, q)
         self._values, self.warnings = values, tuple(warnings)
         picks = np.linspace(0, log.steps - 1, min(log.steps, 1000)).astype(int)
         sample = Log(*take((log.obs, log.action, log.reward), picks))
@@ -184,6 +189,19 @@ def _unsettled(count: int) -> str:
         f"FQE stopped after {count:,} iterations, which may be too few for distant rewards to "
         "count. Raise n_iters, or lower gamma."
     )
+
+
+def _unbalanced(rows: Transitions, q: Callable[[PyTree], np.ndarray]) -> list[str]:
+    """A value adds up the errors of its steps as it does their rewards, so compare those two."""
+    aims = rows.reward + rows.discount * (rows.next_probs * q(rows.next_obs)).sum(axis=1)
+    error = abs((aims - q(rows.obs)[np.arange(len(aims)), rows.action]).mean())
+    reward = np.abs(rows.reward).mean()
+    if not error > _MOST_ERROR * reward > 0:
+        return []
+    return [
+        "FQE's values have not settled: an average step still differs from its target by "
+        f"{error / reward:.0%} of an average reward. Raise n_iters, or lower min_loss_threshold."
+    ]
 
 
 def _time_limit(log: Log) -> int | None:

@@ -135,3 +135,23 @@ def test_failures_are_said():
         FQE(only_action, polyak_coef=0)
     with pytest.raises(ValueError, match=r"n_iters is 1000000000000; expected less"):
         FQE(only_action, n_iters=10**12)
+
+
+def test_a_target_that_outlives_the_logged_policy_is_not_overrated():
+    """Each step pays 1. Action 0 ends the episode, and action 1 does so once in 500 times."""
+    steps = 4000
+    action, obs = np.arange(steps) % 2, np.random.default_rng(0).normal(size=(steps, 1))
+    ends = (action == 0) | (np.arange(steps) % 1000 == 1)
+    fqe = FQE(lambda obs: np.tile([0.0, 1.0], (len(obs), 1)), hidden=(32,))
+    fqe.fit(Log(obs, action, np.ones(steps), obs[::-1], ends))
+    assert fqe(obs)[:, 1].mean() == pytest.approx(1 / (1 - 0.99 * 0.998), rel=0.05)
+    assert not fqe.warnings
+
+
+@pytest.mark.parametrize("hidden", ["auto", ()])
+def test_a_threshold_that_ends_the_fit_too_soon_warns(hidden):
+    fqe = FQE(walker(0), hidden=hidden, min_loss_threshold=1e-6)
+    log = dl.ope.record(walker(0), ENV, 1000)[0]
+    log.reward[:] = 5e-4
+    assert len(fqe.fit(log)) == 1
+    assert "not settled" in fqe.warnings[0]

@@ -346,3 +346,12 @@ def test_rllibs_own_files(public_data, name, episodes, steps):
         result = estimate_all(log, dl.make_agent("ppo", "Pendulum-v1"))["wis"]
         assert np.isfinite(result.v_target)
         assert ("unclipped" in str(result.warnings)) == (steps == 6000)
+
+
+def test_without_steps_a_lost_row_shows_in_the_observations(read):
+    def rows(drift):
+        return [{"obs": t, "new_obs": t + 1 + drift, "actions": 0, "rewards": 1} for t in range(20)]
+
+    assert read(rows(0)).steps == read(rows(0.5)).steps == 20
+    with pytest.warns(UserWarning, match=r"line 6, column 'obs': 1 row"):
+        read(rows(0)[:5] + rows(0)[6:])
