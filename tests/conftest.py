@@ -23,6 +23,8 @@ import pytest
 
 # JAX's caches grow so large that each full collection takes about half a second.
 gc.set_threshold(20_000)
+# Writing pytest's deep stack into every operation takes about 4% of the time.
+jax.config.update("jax_traceback_in_locations_limit", 0)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
