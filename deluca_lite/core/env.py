@@ -251,7 +251,8 @@ def step_limit(env: Any) -> int | None:
     if hasattr(env, "max_steps"):
         return typing.cast(int | None, env.max_steps)
     if isinstance(env, gymnasium.Env):
-        return None if env.spec is None else env.spec.max_episode_steps
+        name = "_max_episode_steps"  # of a TimeLimit. An unregistered env has no spec.
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
     raise TypeError(
         f"Got {env!r}; expected a single env. For a vector env, pass one of its kind, or call "
         "make_agent(name, env)."
@@ -309,12 +310,7 @@ def advance(env: Env, state: PyTree, time: Any, action: PyTree, key: jax.Array) 
             f"{name}.reward and .terminal have the shapes {reward.shape} and {terminated.shape}; "
             "expected one value each."
         )
-    if env.max_steps >= 2**31:
-        raise ValueError(
-            f"{name}.max_steps is {env.max_steps:,}; expected less than 2**31, as steps are "
-            "counted in 32 bits. For an episode without an end, pass 10**9."
-        )
-    truncated = time + 1 >= env.max_steps
+    truncated = time + 1 >= min(env.max_steps, 2**31 - 1)  # the clock has 32 bits
     return Transition(
         after, observe(env, after), reward.reshape(()), terminated.reshape(()), truncated
     )

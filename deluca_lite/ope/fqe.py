@@ -200,7 +200,8 @@ def _unbalanced(rows: Transitions, q: Callable[[PyTree], np.ndarray]) -> list[st
         return []
     return [
         "FQE's values have not settled: an average step still differs from its target by "
-        f"{error / reward:.0%} of an average reward. Raise n_iters, or lower min_loss_threshold."
+        f"{error / reward:.2g} times an average reward. If the losses grow, it diverged: lower "
+        "gamma. Else raise n_iters, or lower min_loss_threshold."
     ]
 
 

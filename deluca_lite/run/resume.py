@@ -54,8 +54,8 @@ def check_identity(file: checkpoint.Checkpoint, expected: dict[str, Any]) -> Non
         elif name == "x64":
             if file.notes.get(name, value) != value:  # an older file does not say
                 warnings.warn(
-                    f"The run was begun with jax_enable_x64={not value}, which draws other random "
-                    "numbers. Set it so again to get the results of an unbroken run.",
+                    f"The checkpoint was saved with jax_enable_x64={not value}, which draws other "
+                    "random numbers. For the results of an unbroken run, keep to one setting.",
                     stacklevel=1,
                 )
         elif file.notes.get(name) != value:

@@ -115,10 +115,10 @@ def test_an_unsound_action_does_not_pass_for_a_discrete_one(space, action):
         dl.rollout(agent, env, 2)
 
 
-def test_a_time_limit_fits_the_step_counter():
-    assert dl.rollout(Still(), Line(max_steps=2**31 - 1), 2).truncated.sum() == 0
-    with pytest.raises(ValueError, match=r"less than 2\*\*31"):
-        dl.rollout(Still(), Line(max_steps=2**31), 2)
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_time_limit_beyond_the_step_counter_does_not_wrap(wide):
+    with jax.enable_x64(wide):
+        assert not dl.rollout(Still(), Line(max_steps=2**31), 2).truncated.any()
 
 
 def test_a_schedule_counts_in_whole_numbers():
@@ -131,6 +131,8 @@ def test_a_schedule_counts_in_whole_numbers():
 def test_from_env_takes_the_time_limit_of_a_gymnasium_env():
     env = gymnasium.make("CartPole-v1", max_episode_steps=77)
     assert dl.agents.Deep.from_env(env).max_episode_length == 77
+    unregistered = gymnasium.wrappers.TimeLimit(type(env.unwrapped)(), 7)
+    assert len(dl.agents.Predestined.from_env(unregistered).actions) == 7
     with pytest.raises(TypeError, match="expected a single env"):
         dl.agents.Deep.from_env(gymnasium.make_vec("CartPole-v1", 2))
 

@@ -93,6 +93,12 @@ def test_a_short_sequence_of_discrete_actions_is_searched(actions):
     assert agent(0.0, explore=False) == actions[-1]
 
 
+def test_unevenly_spaced_actions_step_by_the_nearest_gap():
+    agent = ZeroOrder(Predestined([1], action_space=[0, 1, 2, 5, 10, 100, 1000]))
+    search(agent, 120, lambda action: -abs(action - 5))
+    assert agent(0.0, explore=False) == 5
+
+
 def test_equal_returns_make_no_update_but_observations_are_not_lost():
     agent = ZeroOrder(LinearPolicy(Box(-np.inf, np.inf, (1,)), [0, 1]), population=4)
     before, seen = agent.params, 10_000 + np.arange(24.0) % 3

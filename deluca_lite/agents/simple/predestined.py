@@ -8,6 +8,7 @@ import numpy as np
 
 from deluca_lite.core import spaces
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.env import step_limit
 from deluca_lite.core.errors import MismatchError
 from deluca_lite.core.settings import Floats
 from deluca_lite.core.tracing import PyTree
@@ -47,7 +48,7 @@ class Predestined(Agent):
 
     @classmethod
     def from_env(cls, env: Any, **settings: Any) -> Self:
-        zeros = np.zeros((env.max_steps or 1, *env.action_space.shape))
+        zeros = np.zeros((step_limit(env) or 1, *env.action_space.shape))
         return super().from_env(env, **{"actions": zeros} | settings)
 
     def init_memory(self, params: PyTree) -> jax.Array:

@@ -92,6 +92,15 @@ def units(start: jax.Array, low: Any, high: Any, typical: jax.Array | None) -> j
     return _LINEAR_SHARE * jnp.where(start != 0, jnp.abs(start), borrowed)
 
 
+def gaps_at(start: jax.Array, actions: np.ndarray) -> jax.Array:
+    """`units` for discrete actions, where a step much below the gap to the next changes nothing."""
+    values = np.unique(actions)
+    if len(values) < 2:
+        return jnp.ones_like(start)
+    below = jnp.clip(jnp.searchsorted(values, start) - 1, 0, len(values) - 2)
+    return jnp.asarray(np.diff(values), start.dtype)[below]
+
+
 def position(vector: jax.Array, unit: jax.Array | None) -> jax.Array:
     """`vector` on the scale on which steps are added."""
     return vector if unit is None else jnp.arcsinh(vector / unit)

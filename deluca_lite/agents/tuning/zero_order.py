@@ -227,9 +227,7 @@ class ZeroOrder(Agent):
         """The size below which each param's relative steps turn additive."""
         controller, typical = self._controller, None
         if isinstance(controller, Predestined) and spaces.is_finite_set(self.action_space):
-            # A step much smaller than the gap between two actions would change nothing.
-            gaps = np.diff(np.unique(spaces.all_actions(self.action_space)))
-            return jnp.full_like(start, gaps.mean() if gaps.size else 1)
+            return coordinates.gaps_at(start, spaces.all_actions(self.action_space))
         if isinstance(controller, PID):
             typical = coordinates.gather(controller._typical(params), self._paths)
         return coordinates.units(start, *self._bounds(params), typical)
