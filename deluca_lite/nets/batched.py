@@ -3,7 +3,7 @@
 On a CPU, XLA multiplies faster with the weights on the right than with the batch there. The
 gradient of the weights then has a transposed left operand, which is slow on JAX 0.10. So the
 narrower factor is transposed first, and barriers keep XLA from folding that back into the product.
-Only reverse-mode derivatives are defined.
+Only reverse-mode derivatives are defined for those products.
 """
 
 import functools
@@ -33,6 +33,11 @@ def apply_batch(network: Architecture, params: Any, x: Array) -> Array:
         value = apply_batch(network.value, params["value"], x)
         advantages = apply_batch(network.advantage, params["advantage"], x)
         return jax.vmap(dueling_q)(value, advantages.reshape(*value.shape, -1)).reshape(len(x), -1)
+    return apply_plainly(network, params, x)
+
+
+def apply_plainly(network: Architecture, params: Any, x: Array) -> Array:
+    """`apply_batch` without its tuning, so that it has forward-mode derivatives too."""
     return jax.vmap(network.apply, (None, 0))(params, x)
 
 

@@ -61,6 +61,15 @@ def test_the_policy_follows_the_cue_at_any_scale_of_reward(variant, scale):
     np.testing.assert_allclose(agent.value(STARTS), scale, rtol=0.06)
 
 
+@pytest.mark.parametrize("popart", [False, True])
+def test_the_value_has_forward_mode_derivatives(popart):
+    agent = dl.make_agent("ppo", "Pendulum-v1", hidden=(8,), popart=popart)
+    obs, steps = np.float32([0.6, 0.8, 0.1]), 0.01 * np.eye(3, dtype=np.float32)
+    slopes = (agent.value(obs + steps) - agent.value(obs - steps)) / 0.02
+    assert abs(slopes).max() > 0.01
+    np.testing.assert_allclose(jax.jacfwd(agent.value)(obs), slopes, atol=1e-3)
+
+
 def test_an_equinox_actor_is_saved_and_loaded(tmp_path):
     agent = trained(make("equinox and popart"), for_matching=1)
     agent.save(tmp_path / "agent")

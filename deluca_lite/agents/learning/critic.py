@@ -1,5 +1,6 @@
 """A state-value function that learns on targets of about unit size, whatever the rewards' size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,6 +52,7 @@ class Critic:
 
     network: Architecture
     popart: bool
+    apply: Callable[[Architecture, PyTree, jax.Array], jax.Array] = apply_batch
 
     def init(self, key: jax.Array, input_size: int) -> PyTree:
         if not self.popart:
@@ -68,9 +70,9 @@ class Critic:
         """What is regressed on the targets from `retarget`, for features `[..., size]`."""
         rows = features.reshape(-1, features.shape[-1])
         if self.popart:
-            rows = apply_batch(self.network, weights["network"], rows)
-            return apply_batch(_LINEAR, [weights["last"]], rows).reshape(features.shape[:-1])
-        return apply_batch(self.network, weights, rows).reshape(features.shape[:-1])
+            rows = self.apply(self.network, weights["network"], rows)
+            return self.apply(_LINEAR, [weights["last"]], rows).reshape(features.shape[:-1])
+        return self.apply(self.network, weights, rows).reshape(features.shape[:-1])
 
     def values(self, weights: PyTree, statistics: Any, features: jax.Array) -> jax.Array:
         outputs = self.outputs(weights, features)

@@ -17,7 +17,7 @@ from deluca_lite.core.settings import Count, Fraction, NonNegative, Positive
 from deluca_lite.core.tracing import PyTree, select, zeros_like
 from deluca_lite.core.trajectory import Batch, Decision
 from deluca_lite.nets import MLP, Architecture, Head, action_head
-from deluca_lite.nets.batched import apply_batch
+from deluca_lite.nets.batched import apply_batch, apply_plainly
 
 
 class _Learner(NamedTuple):
@@ -230,7 +230,7 @@ class PPO(Shapeable, NeuralAgent):
 
     def _lesson(self, params: PyTree, learner: _Learner, batch: Batch) -> Lesson:
         def value(obs: PyTree) -> jax.Array:
-            return self._value(learner, self._batch_features(params, obs))
+            return self._value(learner, self._batch_features(params, obs), apply_batch)
 
         lesson = super()._lesson(params, learner, batch)
         return lesson.replace(value=value, gae_lambda=self.gae_lambda)
@@ -265,8 +265,8 @@ class PPO(Shapeable, NeuralAgent):
     def _actor(self) -> Architecture:
         return self.actor or MLP(self.hidden, self.activation, output_scale=0.01)
 
-    def _critic(self) -> Critic:
-        return Critic(self.critic or MLP(self.hidden, self.activation), self.popart)
+    def _critic(self, apply: Any = apply_batch) -> Critic:
+        return Critic(self.critic or MLP(self.hidden, self.activation), self.popart, apply)
 
     def _outputs(self, params: PyTree, obs: PyTree) -> jax.Array:
         return self._actor().apply(params["actor"], self._features(params, obs))
@@ -274,8 +274,10 @@ class PPO(Shapeable, NeuralAgent):
     def _batch_features(self, params: PyTree, obs: PyTree) -> jax.Array:
         return jax.vmap(jax.vmap(lambda obs: self._features(params, obs)))(obs)
 
-    def _value(self, learner: _Learner, features: jax.Array) -> jax.Array:
-        value = self._critic().values(learner.critic, learner.popart, features)
+    def _value(
+        self, learner: _Learner, features: jax.Array, apply: Any = apply_plainly
+    ) -> jax.Array:
+        value = self._critic(apply).values(learner.critic, learner.popart, features)
         return value if learner.reward_scale is None else value * learner.reward_scale.size
 
 
