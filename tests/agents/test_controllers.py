@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
@@ -45,6 +46,16 @@ def test_an_ending_clears_the_integral():
     assert outputs(agent, [-1.0, -1.0]).tolist() == [1, 2]
     agent.feed(0.0, 0.0, truncated=True)
     assert agent(-1.0) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cls", [PID, BangBang])
+def test_a_vector_env_needs_an_index_for_each_loop(cls):
+    envs = gymnasium.make_vec("Pendulum-v1", 2)
+    with pytest.warns(UserWarning, match="one env's observation may drive another's action"):
+        cls.from_env(envs)
+    actions = cls.from_env(envs, index=(2, 5))(np.float32([[0, 0, 1], [0, 0, -1]]))
+    np.testing.assert_array_equal(np.sign(actions), [[-1], [1]])
 
 
 def test_pid_runs_several_loops_and_discrete_levels():

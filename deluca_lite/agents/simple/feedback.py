@@ -1,6 +1,7 @@
 """Controllers that act on one measurement's distance from a setpoint: PID and bang-bang."""
 
 import math
+import warnings
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple, Self
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.vector import VectorEnv
 
 from deluca_lite.core import spaces
 from deluca_lite.core.agent import Agent
@@ -46,6 +48,12 @@ class _Feedback(Agent):
 
     @classmethod
     def from_env(cls, env: Any, **settings: Any) -> Self:
+        if isinstance(env, VectorEnv) and env.num_envs > 1 and "index" not in settings:
+            warnings.warn(
+                f"{cls.__name__}.from_env got a vector env and reads it as one plant, so one env's "
+                "observation may drive another's action. Pass a single env, or give index.",
+                stacklevel=1,
+            )
         inputs, loops = (math.prod(s.shape) for s in (env.observation_space, env.action_space))
         return super().from_env(env, **{"index": np.arange(loops) % inputs} | settings)
 
