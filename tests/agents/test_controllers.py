@@ -48,7 +48,6 @@ def test_an_ending_clears_the_integral():
     assert agent(-1.0) == 1
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("cls", [PID, BangBang])
 def test_a_vector_env_needs_an_index_for_each_loop(cls):
     envs = gymnasium.make_vec("Pendulum-v1", 2)

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 import functools
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -265,8 +265,8 @@ class PPO(Shapeable, NeuralAgent):
     def _actor(self) -> Architecture:
         return self.actor or MLP(self.hidden, self.activation, output_scale=0.01)
 
-    def _critic(self, apply: Any = apply_batch) -> Critic:
-        return Critic(self.critic or MLP(self.hidden, self.activation), self.popart, apply)
+    def _critic(self) -> Critic:
+        return Critic(self.critic or MLP(self.hidden, self.activation), self.popart)
 
     def _outputs(self, params: PyTree, obs: PyTree) -> jax.Array:
         return self._actor().apply(params["actor"], self._features(params, obs))
@@ -277,7 +277,8 @@ class PPO(Shapeable, NeuralAgent):
     def _value(
         self, learner: _Learner, features: jax.Array, apply: Any = apply_plainly
     ) -> jax.Array:
-        value = self._critic(apply).values(learner.critic, learner.popart, features)
+        critic = replace(self._critic(), apply=apply)
+        value = critic.values(learner.critic, learner.popart, features)
         return value if learner.reward_scale is None else value * learner.reward_scale.size
 
 
