@@ -20,6 +20,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import hypothesis
 import jax
 import pytest
+from support import compilations
 
 # JAX's caches grow so large that each full collection takes about half a second.
 gc.set_threshold(20_000)
@@ -38,6 +39,22 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("xdist_group") is None:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.fixture(scope="session")
+def compiled():
+    with compilations("backend_compile") as programs:
+        yield programs
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bounded_caches(compiled):
+    """JAX keeps every program, which would come to about 4 GB in each of two workers."""
+    yield
+    if len(compiled) > 250:
+        compiled.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
