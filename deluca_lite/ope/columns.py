@@ -47,7 +47,10 @@ def assemble(columns: dict[str, Any], origin: Origin) -> Log:
     if step is not None:
         labels = order_of_appearance(columns.get("episode", np.zeros(len(step))))
         _check_steps(log, step[np.argsort(labels, kind="stable")].astype(np.float64))
-    elif log.next_obs is not None:
+        return log
+    if "episode" in columns:
+        _check_labels(log, columns["episode"])
+    if log.next_obs is not None:
         _check_continuity(log)
     return log
 
@@ -117,6 +120,23 @@ def _check_steps(log: Log, step: np.ndarray) -> None:
             "are scored as if they began there; remove them if their first rows are lost."
         )
         warnings.warn(str(log._origin.error(late[0], "step", problem)), stacklevel=5)
+
+
+def _check_labels(log: Log, episode: np.ndarray) -> None:
+    """Without steps, an episode whose end was written first would pass for two shorter ones."""
+    labels = np.sort(order_of_appearance(episode))[starts(log.lengths)]
+    is_first = np.diff(labels, prepend=-1) != 0
+    is_last = np.append(is_first[1:], True)
+    # Labels that serve several episodes as a rule name envs or machines, and prove nothing.
+    if (is_first & is_last & log.finished).sum() <= is_first.sum() / 2:
+        return
+    stray = starts(log.lengths)[~is_first & ~log.finished]
+    if stray.size:
+        problem = (
+            f"{stray.size:,} episode(s), this one first, go on after their ending, and so are "
+            "read as two. Sort their rows oldest first, or add a column `step`."
+        )
+        warnings.warn(str(log._origin.error(stray[0], "episode", problem)), stacklevel=5)
 
 
 def _check_continuity(log: Log) -> None:

@@ -355,3 +355,16 @@ def test_without_steps_a_lost_row_shows_in_the_observations(read):
     assert read(rows(0)).steps == read(rows(0.5)).steps == 20
     with pytest.warns(UserWarning, match=r"line 6, column 'obs': 1 row"):
         read(rows(0)[:5] + rows(0)[6:])
+
+
+def test_without_steps_an_ending_that_comes_too_early_is_pointed_out(read):
+    def rows(label, ends):
+        return [{"eps_id": label, "obs": 0, "actions": 0, "rewards": 1, "dones": e} for e in ends]
+
+    whole = rows(7, [False, True]) + rows(5, [False, True])
+    assert read(whole + rows(6, [False, False])).lengths.tolist() == [2, 2, 2]
+    with pytest.warns(UserWarning, match=r"line 7, column 'eps_id': 1 episode.* after their end"):
+        read(rows(6, [False, True]) + whole + rows(6, [False, False]))
+    # Here the labels name envs, of which only one has got through an episode.
+    by_env = rows(0, [False] * 3) + rows(1, [False] * 3) + rows(2, [False, True, False])
+    assert read(by_env).lengths.tolist() == [3, 3, 2, 1]
