@@ -121,7 +121,11 @@ class Agent(Module):
 
     @classmethod
     def from_env(cls, env: Any, **settings: Any) -> Self:
-        """An agent sized for the spaces and the time limit of one env, ours or Gymnasium's."""
+        """An agent sized for the spaces and the time limit of one env, ours or Gymnasium's.
+
+        From a vector env it takes the batched spaces. To size it for one of those envs, use
+        `make_agent`.
+        """
         sizes = {"observation_space": env.observation_space, "action_space": env.action_space}
         takes_limit = "max_episode_length" in inspect.signature(cls).parameters
         if takes_limit and (limit := step_limit(env)):
