@@ -134,7 +134,7 @@ def _check_labels(log: Log, episode: np.ndarray) -> None:
     if stray.size:
         problem = (
             f"{stray.size:,} episode(s), this one first, go on after their ending, and so are "
-            "read as two. Sort their rows oldest first, or add a column `step`."
+            "read as two. Sort their rows oldest first, or give each row its step."
         )
         warnings.warn(str(log._origin.error(stray[0], "episode", problem)), stacklevel=5)
 
