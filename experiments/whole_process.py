@@ -11,6 +11,7 @@ import re
 import statistics
 import sys
 import tempfile
+from importlib.metadata import version
 
 from peers import HERE, print_table, python_for, run_process
 
@@ -52,6 +53,13 @@ def until_solved(command_for):
     raise RuntimeError(f"{command_for(steps)} did not solve CartPole.")
 
 
+def unoptimised(command):
+    variables = ["JAX_DISABLE_MOST_OPTIMIZATIONS=1"]
+    if version("jax").startswith("0.10."):  # later versions have only the slower kind of emitter
+        variables.append("XLA_FLAGS=--xla_cpu_use_fusion_emitters=false")
+    return ["env", *variables, *command]
+
+
 def measure(library, seed, folder):
     """For each row of the table, the budget and the process."""
     if library == "sb3":
@@ -65,7 +73,11 @@ def measure(library, seed, folder):
     steps, first = until_solved(command_for)
     cache = f"{folder}/cache"
     _, second = (run_process(command_for(steps), cache) for _ in range(2))
-    return {f"ours, {library}": (steps, first), f"ours, {library}, cached": (steps, second)}
+    return {
+        f"ours, {library}": (steps, first),
+        f"ours, {library}, unoptimised": until_solved(lambda n: unoptimised(command_for(n))),
+        f"ours, {library}, cached": (steps, second),
+    }
 
 
 def main():
