@@ -1,6 +1,7 @@
 """Helpers for code that runs both eagerly and under JAX's transforms."""
 
 import math
+import warnings
 from typing import Any, TypeVar
 
 import jax
@@ -71,6 +72,13 @@ def cast_like(tree: Tree, model: PyTree, what: str) -> Tree:
                 f"{what} holds a PRNG key of another kind than the first value. The keys that "
                 "methods are given are Philox, so start with one, such as dl.Random().get_key()."
             )
+        # Not an error, since a flag written as jnp.where(hit, 1, 0) loses nothing.
+        if any(jax.tree.leaves(jax.tree.map(_may_saturate, tree, model))):
+            warnings.warn(
+                f"{what} holds an integer where the first value was a bool, so all but 0 become "
+                "True. For a count, start with 0; for a flag, convert with .astype(bool).",
+                stacklevel=1,
+            )
         cast = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), tree, model)
         if jax.tree.all(jax.tree.map(lambda new, old: new.shape == old.shape, cast, model)):
             return cast
@@ -80,6 +88,12 @@ def cast_like(tree: Tree, model: PyTree, what: str) -> Tree:
 
 def _would_round(new: Any, old: Any) -> bool:
     return is_float(new) and not is_float(old)
+
+
+def _may_saturate(new: Any, old: Any) -> bool:
+    if old.dtype != bool or not jnp.issubdtype(getattr(new, "dtype", type(new)), jnp.integer):
+        return False
+    return not (is_concrete(new) and np.isin(new, (0, 1)).all())
 
 
 def _is_other_key(new: Any, old: Any) -> bool:

@@ -68,6 +68,27 @@ def test_the_mistake_is_named(agent, env, message):
         dl.evaluate(agent(), env(), episodes=1)
 
 
+def test_a_count_kept_in_a_bool_warns_but_a_literal_flag_does_not():
+    def counting(start, dynamics=lambda s, x, u, key: x + 1):
+        return variant(
+            Line,
+            max_steps=3,
+            init=lambda s, key: start,
+            dynamics=dynamics,
+            observe=lambda s, x: jnp.full(1, x, float),
+            reward=lambda s, x, u, y: y,
+        )()
+
+    with pytest.warns(UserWarning, match=r"Mine\.dynamics holds an integer where .* a bool"):
+        assert dl.evaluate(Still(), counting(False), episodes=1).mean == 1 + 1 + 1
+    assert dl.evaluate(Still(), counting(0), episodes=1).mean == 1 + 2 + 3
+    flag = counting(False, lambda s, x, u, key: 1)
+    assert dl.evaluate(Still(), flag, episodes=1).mean == 3
+    flag.state = 0
+    with pytest.warns(UserWarning, match="holds an integer"):
+        flag.state = 2
+
+
 def test_swapped_feed_arguments_warn_even_where_the_shapes_fit():
     agent = Still.from_env(Line())
     agent(np.zeros(1))
