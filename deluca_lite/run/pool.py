@@ -114,8 +114,13 @@ class VectorPool(Pool):
             self._resetting = done
         elif done.any() and self._mode is AutoresetMode.SAME_STEP:
             rows = [jax.tree.map(lambda x, i=i: x[i], next_obs) for i in range(self.size)]
-            finals = zip(info["final_obs"], done, rows, strict=True)
+            finals = zip(_final_observations(info), done, rows, strict=True)
             next_obs = self._stack([final if ended else row for final, ended, row in finals])
         elif done.any():
             self.obs = self._to_jax(self._env.reset(options={"reset_mask": done})[0])
         return Stepped(next_obs, np.array(reward, float_dtype()), terminated, truncated, real)
+
+
+def _final_observations(info: Any) -> Any:
+    """One for each env. Gymnasium's `DictInfoToList` gives each env an info of its own."""
+    return [one.get("final_obs") for one in info] if isinstance(info, list) else info["final_obs"]

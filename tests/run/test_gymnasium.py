@@ -168,6 +168,18 @@ def test_an_async_env_is_described_without_asking_its_workers():
             dl.evaluate(pid, envs)
 
 
+def test_last_observations_are_found_in_a_list_of_infos():
+    def steps(wrap):
+        envs = SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * 3, autoreset_mode="SameStep")
+        return dl.rollout(dl.make_agent("random", "CartPole-v1"), wrap(envs), length=60)
+
+    listed = steps(gymnasium.wrappers.vector.DictInfoToList)
+    assert_same(listed, steps(lambda envs: envs))
+    last = np.abs(np.asarray(listed.next_obs)[np.asarray(listed.terminated)])
+    assert len(last) >= 3
+    assert np.all((last[:, 0] > 2.4) | (last[:, 2] > np.radians(12)))
+
+
 def test_the_spec_of_one_of_our_envs_can_be_saved():
     spec = gymnasium.make("deluca_lite/CartPole-v1", masscart=2.0).spec
     assert gymnasium.make(type(spec).from_json(spec.to_json())).unwrapped.env.masscart == 2
