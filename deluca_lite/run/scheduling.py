@@ -52,6 +52,8 @@ def run_contenders(
     seeds = _checked_seeds(seeds, len(contenders))
     jobs = [job for item in contenders.items() for job in _jobs(item[0], *item[1], seeds)]
     pairs = [job for job in jobs if by_player and is_seated(job.agent, job.env)]
+    if pairs and len(pairs) < len(jobs):
+        _warn_of_unlike_scores(list(contenders), {job.label for job in pairs})
     entries = {
         label: run_pair(list(group), steps, episodes, progress, checkpoints, resume)
         for label, group in itertools.groupby(pairs, lambda job: job.label)
@@ -83,6 +85,16 @@ def run_contenders(
         if label not in entries:
             entries[label] = [_entry(label, agent, {s: results[label, s] for s in seeds})]
     return [entry for label in contenders for entry in entries[label]]
+
+
+def _warn_of_unlike_scores(labels: list[str], pairs: set[str]) -> None:
+    lone = next(label for label in labels if label not in pairs)
+    warnings.warn(
+        f"The score of {lone!r} is both players' total, but each player of {min(pairs)!r} has its "
+        "own, so the table's ranking of them misleads. Enter only pairs, such as one of two "
+        "'random' players.",
+        stacklevel=1,
+    )
 
 
 def _checked_seeds(seeds: Any, contenders: int) -> Sequence[int]:

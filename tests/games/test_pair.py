@@ -134,6 +134,15 @@ def test_compare_scores_each_player_of_each_pair(tmp_path):
         dl.compare(pairs, GAME, **options)
 
 
+def test_compare_warns_that_a_lone_agent_scores_both_players_total():
+    options = {"steps": 1, "seeds": 2, "episodes": 3}
+    agents = {"pair": Pair(TitForTat(), TitForTat()), "lone": "random"}
+    with pytest.warns(UserWarning, match="'lone' is both players' total, but .* 'pair'"):
+        mixed = dl.compare(agents, "PrisonersDilemma", **options).scores
+    assert list(mixed) == ["pair: first", "pair: second", "lone"]
+    assert_same(mixed["lone"], dl.compare(["random"], GAME, **options).scores["random"])
+
+
 def test_a_sweep_draws_the_players_anew_for_each_seed_as_compare_does(tmp_path):
     learner = dl.make_agent("deep", GAME.seat(0))
     pair = dl.agents.Pair(learner, dl.make_agent("random", GAME.seat(1)))
