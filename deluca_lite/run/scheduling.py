@@ -52,13 +52,14 @@ def run_contenders(
     seeds = _checked_seeds(seeds, len(contenders))
     jobs = [job for item in contenders.items() for job in _jobs(item[0], *item[1], seeds)]
     pairs = [job for job in jobs if by_player and is_seated(job.agent, job.env)]
-    if pairs and len(pairs) < len(jobs):
-        _warn_of_unlike_scores(list(contenders), {job.label for job in pairs})
+    paired = {job.label for job in pairs}
+    jobs = [job for job in jobs if job.label not in paired]
+    if pairs and jobs:
+        _warn_of_unlike_scores(jobs[0].label, min(paired))
     entries = {
         label: run_pair(list(group), steps, episodes, progress, checkpoints, resume)
         for label, group in itertools.groupby(pairs, lambda job: job.label)
     }
-    jobs = [job for job in jobs if job.label not in entries]
     check_same_work(jobs, steps, episodes)
     shelf = None
     if checkpoints is not None and exchange.is_writer():
@@ -87,10 +88,9 @@ def run_contenders(
     return [entry for label in contenders for entry in entries[label]]
 
 
-def _warn_of_unlike_scores(labels: list[str], pairs: set[str]) -> None:
-    lone = next(label for label in labels if label not in pairs)
+def _warn_of_unlike_scores(lone: str, pair: str) -> None:
     warnings.warn(
-        f"The score of {lone!r} is both players' total, but each player of {min(pairs)!r} has its "
+        f"The score of {lone!r} is both players' total, but each player of {pair!r} has its "
         "own, so the table's ranking of them misleads. Enter only pairs, such as one of two "
         "'random' players.",
         stacklevel=1,
