@@ -1,5 +1,6 @@
 # Each target sets up what it needs in a virtual environment of its own.
-PYTHON ?= python3
+PINNED := python$(shell cat .python-version)
+PYTHON ?= $(shell $(PINNED) -c '' 2>/dev/null && echo $(PINNED) || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -21,7 +22,7 @@ benchmark: $(VENV)/.installed
 	$(BIN)/python experiments/performance.py
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Needs Python 3.14 or newer. Name one, as in: make demo PYTHON=python3.15")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: setup.cfg | $(BIN)/python

@@ -7,7 +7,7 @@ import importlib.resources
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import gymnasium
 
@@ -22,8 +22,6 @@ from deluca_lite.core.files import PathLike
 from deluca_lite.core.module import Module
 from deluca_lite.core.own_code import class_from_file, import_also_from, is_path
 from deluca_lite.envs.description import Described, describe_env, env_name
-
-AnyAgent = TypeVar("AnyAgent", bound=Agent)
 
 GYMNASIUM_PREFIX = "gym:"
 
@@ -169,7 +167,7 @@ def mismatch(reason: str, env: Described) -> MismatchError:
 
 
 @overload
-def load(path: PathLike, like: AnyAgent) -> AnyAgent: ...
+def load[AnyAgent: Agent](path: PathLike, like: AnyAgent) -> AnyAgent: ...
 @overload
 def load(path: PathLike, like: None = None) -> Any: ...
 def load(path: PathLike, like: Agent | None = None) -> Any:

@@ -1,7 +1,7 @@
 """Compiles rollouts and every agent's training for an H100, on a machine that needs no GPU.
 
 Nothing is run, so this shows that XLA's CUDA compiler accepts the programs, and not their speed.
-It needs JAX's CUDA plugin, as from `pip install "jax[cuda12]==0.10.2"`.
+It needs JAX's CUDA plugin, as from `pip install "jax[cuda13]"`.
 
     JAX_PLATFORMS=cpu python experiments/gpu_compile.py
 """

@@ -21,20 +21,18 @@ from typing import Any, NamedTuple
 HERE = Path(__file__).parent
 
 
-def _same_jax() -> str:
-    """This environment's JAX, with its CUDA plugin if it has one, as far as gymnax allows."""
-    import jax
-
-    version = jax.__version__ if jax.__version_info__ < (0, 12) else "0.11.2"
+def _jax() -> str:
+    """JAX, with the CUDA plugin that this environment has, if any."""
     plugins = [cuda for cuda in ("cuda12", "cuda13") if find_spec(f"jax_{cuda}_plugin")]
-    return f"jax[{plugins[-1]}]=={version}" if plugins else f"jax=={version}"
+    return f"jax[{plugins[-1]}]" if plugins else "jax"
 
 
-# The peers need versions that rule out one another's.
+# The peers need versions that rule out one another's. gymnax 1.1.0 also rules out Python 3.15, and
+# holds JAX at 0.11.
 REQUIREMENTS = {
-    "gymnax": ["gymnax==1.1.0", "evosax", "jax"],
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax"],
-    "sb3": ["stable-baselines3", "torch==2.13.0"],
+    "gymnax": ["gymnax==1.1.0", "evosax", _jax()],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", _jax()],
+    "sb3": ["stable-baselines3"],
 }
 
 
@@ -57,7 +55,7 @@ def python_for(peer: str | None) -> str:
         return sys.executable
     folder = HERE.parent / f".venv-{peer}"
     python, stamp = folder / "bin" / "python", folder / "requirements.json"
-    wanted = [_same_jax() if name == "jax" else name for name in REQUIREMENTS[peer]]
+    wanted = REQUIREMENTS[peer]
     setup = [sys.version, *wanted]  # another Python may get other builds, as of PyTorch
     if not stamp.exists() or json.loads(stamp.read_text()) != setup:
         venv.create(folder, clear=True, with_pip=True)

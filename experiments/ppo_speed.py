@@ -99,7 +99,7 @@ def sb3(seeds):
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    torch.set_num_threads(os.process_cpu_count())
 
     def work(seed):
         model = PPO(

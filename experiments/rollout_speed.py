@@ -14,6 +14,8 @@ from peers import Worker, alternate, print_table, serve
 ENVS = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
 LENGTHS = {1: 50_000, 16: 8_000, 256: 1_000, 4096: 200, 65_536: 200}
 GYMNASIUM_LENGTHS = {1: 1_000, 16: 200, 256: 20, 4096: 4}
+# What our JAX does unasked, for the older one that gymnax needs.
+SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=524288"
 
 
 def ours(env_id, count, all_cores=True):
@@ -113,8 +115,6 @@ LIBRARIES = {
 
 
 def main(env_ids):
-    from deluca_lite.run.devices import SMALL_LOOPS  # the peers' environments lack the package
-
     rows = []
     for env_id in env_ids:
         for count in (1, 16, 256, 4096):

@@ -11,7 +11,6 @@ import re
 import statistics
 import sys
 import tempfile
-from importlib.metadata import version
 
 from peers import HERE, print_table, python_for, run_process
 
@@ -54,10 +53,7 @@ def until_solved(command_for):
 
 
 def unoptimised(command):
-    variables = ["JAX_DISABLE_MOST_OPTIMIZATIONS=1"]
-    if version("jax").startswith("0.10."):  # later versions have only the slower kind of emitter
-        variables.append("XLA_FLAGS=--xla_cpu_use_fusion_emitters=false")
-    return ["env", *variables, *command]
+    return ["env", "JAX_DISABLE_MOST_OPTIMIZATIONS=1", *command]
 
 
 def measure(library, seed, folder):

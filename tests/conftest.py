@@ -1,5 +1,4 @@
 import gc
-import importlib.metadata
 import os
 from pathlib import Path
 
@@ -7,9 +6,7 @@ from pathlib import Path
 os.environ.setdefault(
     "XLA_FLAGS",
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_parallel_codegen_split_count=1"
-    + " --xla_cpu_use_fusion_emitters=false"
-    * importlib.metadata.version("jax").startswith("0.10."),
+    "--xla_cpu_parallel_codegen_split_count=1",
 )
 # Else the first of the parallel workers would take most of a GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

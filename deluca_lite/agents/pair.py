@@ -113,7 +113,7 @@ class Pair(Agent):
             view = obs[SEATS[seat]]
             decisions.append(lifecycle.decide(player, acting, recalled, view, noise[seat], explore))
         actions, memories, log_probs, _ = zip(*decisions, strict=True)
-        kept = tuple(map(_kept, self._players, decisions))
+        kept = tuple(map(_kept, self._players, decisions, strict=True))
         memory = None if memory is None else (memories, True)
         return Decision(actions, memory, log_probs[0] + log_probs[1], kept)
 

@@ -85,7 +85,7 @@ def _keep_compilations() -> None:
         try:
             root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
             (folder := root / "deluca_lite").mkdir(mode=0o700, parents=True, exist_ok=True)
-        except (OSError, RuntimeError):  # no home, or one that is read-only
+        except OSError, RuntimeError:  # no home, or one that is read-only
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -47,7 +47,7 @@ def saved_settings(folder: Path) -> dict[str, Any]:
     """Empty if there are none, or if no run wrote them."""
     try:
         table = toml_text.read_file(folder / output.SETTINGS)
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
     return table if "versions" in table else {}
 

@@ -64,7 +64,7 @@ def parse_value(text: str) -> Any:
         if text[-1:].lower() in _MAGNITUDES:
             return round(float(text[:-1]) * _MAGNITUDES[text[-1].lower()])
         return float(text)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return text
 
 

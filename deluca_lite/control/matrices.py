@@ -74,7 +74,7 @@ def _numbers(name: str, value: Any) -> Any:
         return jnp.asarray(value)
     try:
         array = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} is {value!r}; expected a matrix of numbers.") from None
     if not array.size or not np.isfinite(array).all():
         raise ValueError(f"{name} is {array.tolist()}; expected a matrix of finite numbers.")

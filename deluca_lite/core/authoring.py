@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import jax
 
+from deluca_lite.core.module import signature_of
+
 _METHODS = {
     "Agent": ("init", "init_memory", "noise", "act", "adapt", "init_learner", "learn", "candidate"),
     "Env": ("init", "dynamics", "reward", "observe", "terminal"),
@@ -37,10 +39,10 @@ def check_class(cls: type, base: type) -> None:
         if inspect.isfunction(function := inspect.getattr_static(cls, method)):
             expected = list(inspect.signature(getattr(base, method)).parameters)
             try:
-                inspect.signature(function).bind(*expected)
+                signature_of(function).bind(*expected)
             except TypeError:
                 raise TypeError(
-                    f"{name}.{method} takes {inspect.signature(function)}; expected "
+                    f"{name}.{method} takes {signature_of(function)}; expected "
                     f"({', '.join(expected)})."
                 ) from None
 

@@ -13,11 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from deluca_lite.core.tracing import EAGER, Tree, current_trace, is_float
+from deluca_lite.core.tracing import EAGER, current_trace, is_float
 
 _HASTE: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
-if jax.__version_info__ < (0, 11):  # later versions have only the slower kind of emitter
-    _HASTE["xla_cpu_use_fusion_emitters"] = False
 
 SHORT_GRAPHS: dict[str, Any] = {"xla_gpu_graph_min_graph_size": 1}
 """For loops over steps. On a GPU, XLA would launch the kernels of a short step one by one, which
@@ -32,8 +30,8 @@ _begun: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def has_tiled_kernels() -> bool:
-    """Whether XLA is the CPU compiler of JAX 0.12.2 or later, which favours other shapes."""
-    return jax.__version_info__ >= (0, 12, 2) and jax.default_backend() == "cpu"
+    """Whether XLA compiles for a CPU, whose tiled kernels favour other shapes than a GPU's."""
+    return jax.default_backend() == "cpu"
 
 
 @functools.cache
@@ -63,7 +61,7 @@ def fence(value: jax.Array) -> jax.Array:
     return value / (jnp.isnan(value).astype(jnp.int32) | 1).astype(value.dtype)
 
 
-def drawn_once(numbers: Tree) -> Tree:
+def drawn_once[Tree](numbers: Tree) -> Tree:
     """Random `numbers`, whose hash of 200 operations would else be compiled for every slice."""
     fenced = jax.tree.map(lambda leaf: fence(leaf) if is_float(leaf) else leaf, numbers)
     return jax.lax.optimization_barrier(fenced)
@@ -81,7 +79,7 @@ def unhoisted(result: jax.Array) -> jax.Array:
     return hinted
 
 
-def in_turn(function: Callable[[jax.Array], Tree], rows: jax.Array) -> Tree:
+def in_turn[Tree](function: Callable[[jax.Array], Tree], rows: jax.Array) -> Tree:
     """`jax.lax.map`, less the loop for a single row, which XLA takes long to be rid of."""
     if len(rows) > 1:
         return jax.lax.map(function, rows)
@@ -104,7 +102,7 @@ def compile_ahead(jitted: Any, *args: Any) -> bool:
     settings = _in_thread(_settings)
     if settings is None or settings.result() != _settings():
         return False
-    # JAX 0.12 reuses a thread's MLIR context. Were this one lowered here, the next lowering could
+    # JAX reuses a thread's MLIR context. Were this one lowered here, the next lowering could
     # load a dialect into that context while XLA reads it, which crashes the process.
     lowered = _in_thread(traced.lower)
     if lowered is None or lowered.exception():  # the call meets any error again, and raises it
@@ -136,12 +134,12 @@ class TunedJit:
         self._outermost, self._nested = jit(compiler_options=tuning), jit()
         self._jit, self._tuning = jit, tuning
 
-    def for_batch(self, envs: int) -> "TunedJit":
+    def for_batch(self, envs: int) -> TunedJit:
         """The same function, compiled to suit this many envs at once."""
         return self._wide if envs >= _FEWEST_FOR_WIDE and wide_vectors_pay() else self
 
     @functools.cached_property
-    def _wide(self) -> "TunedJit":
+    def _wide(self) -> TunedJit:
         wide = copy.copy(self)
         wide._outermost = self._jit(compiler_options=self._tuning | WIDE_VECTORS)
         return wide

@@ -12,13 +12,13 @@ from jax.extend.random import define_prng_impl
 from deluca_lite.core import keys
 from deluca_lite.core.compiling import fence
 from deluca_lite.core.small import PAIRWISE_LIMIT
-from deluca_lite.core.tracing import PyTree, Tree
+from deluca_lite.core.tracing import PyTree
 
 _LONGEST_SHORT = 15
 """XLA vectorises along a longer draw by itself."""
 
 
-def vectorised(function: Callable[[PyTree], Tree], noise: PyTree) -> Tree:
+def vectorised[Tree](function: Callable[[PyTree], Tree], noise: PyTree) -> Tree:
     """`function(noise)`, with keys that draw the same numbers, but faster when mapped over envs.
 
     Those have a dtype of their own. A function that mixes them with others gets the plain ones.

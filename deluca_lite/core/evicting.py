@@ -35,5 +35,5 @@ def make_room_to_compile() -> None:
 def _share_of_maps_in_use() -> float:
     try:
         return _MAPS.read_bytes().count(b"\n") / int(_LIMIT.read_bytes())
-    except (OSError, ValueError):  # not Linux
+    except OSError, ValueError:  # not Linux
         return 0

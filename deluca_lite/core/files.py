@@ -78,7 +78,7 @@ def _try_lock(descriptor: int, path: Path) -> bool:
         os.lockf(descriptor, os.F_TLOCK, 0)  # unlike flock, forked env workers do not inherit it
         # Its holder may have ended and removed it since it was opened.
         return os.path.samestat(os.fstat(descriptor), path.stat())
-    except (BlockingIOError, PermissionError, FileNotFoundError):
+    except BlockingIOError, PermissionError, FileNotFoundError:
         return False
     except OSError:
         return True

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import mulhi, philox
+from deluca_lite.core import philox
 from deluca_lite.core.tracing import has_key_dtype, is_concrete
 
 KIND = "philox4x32"
-mulhi.mend()
 
 
 def check_seed(seed: Any) -> Any:

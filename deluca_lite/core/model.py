@@ -1,6 +1,6 @@
 """An env's optional model hooks, as model-based controllers use them: on flat vectors."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -132,5 +132,5 @@ def _own_copy(label: str, env: Any) -> Env:
     return env._as_model()
 
 
-ModelEnv: TypeAlias = Annotated[Env, Rule(_own_copy, traced=True)]
+type ModelEnv = Annotated[Env, Rule(_own_copy, traced=True)]
 """A setting that holds a copy of an env, so that later changes to the env do not reach it."""

@@ -7,7 +7,8 @@ import inspect
 import sys
 import typing
 import warnings
-from collections.abc import Iterator
+from annotationlib import Format, get_annotations
+from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -26,6 +27,11 @@ def holds_numbers(value: Any) -> bool:
     return any(isinstance(leaf, traced_types) for leaf in leaves)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """For a user's function, whose annotations may name what is not defined."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def _is_default(value: Any, default: Any) -> bool:
     is_plain = isinstance(value, int | float | str | np.generic)
     return value is default or (is_plain and bool(np.all(value == default)))
@@ -33,10 +39,9 @@ def _is_default(value: Any, default: Any) -> bool:
 
 def _declared_settings(cls: type) -> Iterator[Parameter]:
     kind: Any = Parameter.POSITIONAL_OR_KEYWORD
-    for name, annotation in inspect.get_annotations(cls).items():
-        if isinstance(annotation, str):
-            # Under `from __future__ import annotations`. A name that only a type checker
-            # imports stays text, and the value decides.
+    # A name that only a type checker imports stays unresolved, and the value decides.
+    for name, annotation in get_annotations(cls, format=Format.FORWARDREF).items():
+        if isinstance(annotation, str):  # as under `from __future__ import annotations`
             with contextlib.suppress(NameError, KeyError):
                 annotation = eval(annotation, vars(sys.modules[cls.__module__]))
         if annotation is dataclasses.KW_ONLY:
@@ -99,7 +104,7 @@ class Module(metaclass=_Constructor):
             declared[setting.name] = setting
             cls._rules[setting.name] = rule_for(setting.annotation)
         if "__init__" in vars(cls):
-            _, *parameters = inspect.signature(cls.__init__).parameters.values()
+            _, *parameters = signature_of(cls.__init__).parameters.values()
             cls._init_parameters = {parameter.name: parameter for parameter in parameters}
         cls._declared = cls._settings = declared
         if (own := cls._init_parameters) is not None:

@@ -24,7 +24,7 @@ class Packing:
     leaves: tuple[tuple[tuple[int, ...], np.dtype], ...]
 
     @staticmethod
-    def of(tree: PyTree) -> "Packing":
+    def of(tree: PyTree) -> Packing:
         leaves, structure = jax.tree.flatten(tree)
         return _shared(structure, tuple((x.shape, canonicalize_dtype(x.dtype)) for x in leaves))
 
@@ -93,7 +93,7 @@ class Parcel:
         self._packing, self._words = packing, words
 
     @classmethod
-    def of(cls, tree: PyTree) -> "Parcel":
+    def of(cls, tree: PyTree) -> Parcel:
         tree = jax.tree.map(jnp.asarray, tree)
         packing = Packing.of(tree)
         return cls(packing, packing.pack(tree))
@@ -110,5 +110,5 @@ class Parcel:
         return (self._words,), self._packing
 
     @classmethod
-    def tree_unflatten(cls, packing: Packing, children: Any) -> "Parcel":
+    def tree_unflatten(cls, packing: Packing, children: Any) -> Parcel:
         return cls(packing, *children)

@@ -6,10 +6,10 @@ Numbers are coerced when set, since `1`, `1.0` and `np.float32(1)` would each co
 import dataclasses
 import math
 import numbers
-import types
 import typing
+from annotationlib import Format, call_evaluate_function
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -90,15 +90,13 @@ def _not_nan(value: Any) -> Any:
     return ~np.isnan(value)
 
 
-Positive: TypeAlias = Annotated[float, number("a number above 0", lambda x: x > 0)]
-NonNegative: TypeAlias = Annotated[float, number("a number of at least 0", lambda x: x >= 0)]
-Fraction: TypeAlias = Annotated[
-    float, number("a number from 0 to 1", lambda x: abs(x - 0.5) <= 0.5)
-]
-Floats: TypeAlias = Annotated[Any, number("a number or an array of them", _not_nan, scalar=False)]
-Count: TypeAlias = Annotated[int, Rule(lambda label, x: whole_number(label, x, 1), traced=False)]
-Sizes: TypeAlias = Annotated[tuple[int, ...], Rule(_sizes, traced=False)]
-Seed: TypeAlias = Annotated[Any, Rule(lambda label, seed: check_seed(seed), traced=True)]
+type Positive = Annotated[float, number("a number above 0", lambda x: x > 0)]
+type NonNegative = Annotated[float, number("a number of at least 0", lambda x: x >= 0)]
+type Fraction = Annotated[float, number("a number from 0 to 1", lambda x: abs(x - 0.5) <= 0.5)]
+type Floats = Annotated[Any, number("a number or an array of them", _not_nan, scalar=False)]
+type Count = Annotated[int, Rule(lambda label, x: whole_number(label, x, 1), traced=False)]
+type Sizes = Annotated[tuple[int, ...], Rule(_sizes, traced=False)]
+type Seed = Annotated[Any, Rule(lambda label, seed: check_seed(seed), traced=True)]
 
 _BY_TYPE = {
     float: number("a number", _not_nan),
@@ -109,12 +107,14 @@ _BY_TYPE = {
 
 def rule_for(annotation: Any) -> Rule | None:
     """The rule that an annotation asks for, or None where the value itself must decide."""
+    if isinstance(annotation, typing.TypeAliasType):
+        return rule_for(call_evaluate_function(annotation.evaluate_value, Format.FORWARDREF))
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         return next((item for item in arguments if isinstance(item, Rule)), None)
     if origin is Literal:
         return _one_of(arguments)
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         others = [item for item in arguments if item is not type(None)]
         rule = rule_for(others[0]) if len(others) == 1 else None
         if rule is None:

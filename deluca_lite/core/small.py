@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core.compiling import fence
-from deluca_lite.core.tracing import Tree, is_float
+from deluca_lite.core.tracing import is_float
 
 UNROLL_LIMIT = 8
 PAIRWISE_LIMIT = 32
@@ -30,7 +30,7 @@ def each(function: Callable[..., Any], *vectors: jax.Array) -> Any:
     return jax.tree.map(lambda *entries: jnp.stack(entries), *results)
 
 
-def computed_once(tree: Tree) -> Tree:
+def computed_once[Tree](tree: Tree) -> Tree:
     """`tree` exactly, with each scalar float and each entry of a short float vector fenced."""
 
     def visit(leaf: jax.Array) -> jax.Array:

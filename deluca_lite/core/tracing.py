@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state as current_trace
 
 PyTree = Any
-Tree = TypeVar("Tree")
 
 _HOST_ARRAYS = (np.ndarray, np.generic)
 
@@ -44,7 +43,7 @@ def has_key_dtype(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def strongly_typed(tree: Tree) -> Tree:
+def strongly_typed[Tree](tree: Tree) -> Tree:
     """`tree` as arrays without weak types, which would cause a second trace later."""
 
     def convert(leaf: Any) -> jax.Array:
@@ -54,12 +53,12 @@ def strongly_typed(tree: Tree) -> Tree:
     return jax.tree.map(convert, tree)
 
 
-def own_copy(tree: Tree) -> Tree:
+def own_copy[Tree](tree: Tree) -> Tree:
     """Arrays that nothing else holds, and so may be donated. It compiles nothing."""
     return jax.device_put(tree, may_alias=False)
 
 
-def cast_like(tree: Tree, model: PyTree, what: str) -> Tree:
+def cast_like[Tree](tree: Tree, model: PyTree, what: str) -> Tree:
     """`tree` in the dtypes of `model`, whose structure and shapes it must have."""
     if same_structure(tree, model):
         if any(jax.tree.leaves(jax.tree.map(_would_round, tree, model))):
@@ -100,12 +99,12 @@ def _is_other_key(new: Any, old: Any) -> bool:
     return has_key_dtype(new) and new.dtype != old.dtype
 
 
-def zeros_like(tree: Tree, *leading: int) -> Tree:
+def zeros_like[Tree](tree: Tree, *leading: int) -> Tree:
     """Zeros shaped as the arrays (or shape structs) of `tree`, behind `leading` axes."""
     return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), tree)
 
 
-def select(condition: Any, if_true: Tree, if_false: Tree) -> Tree:
+def select[Tree](condition: Any, if_true: Tree, if_false: Tree) -> Tree:
     """`jnp.where` over two pytrees. `condition` lines up with the leaves' leading axes."""
     if type(condition) in (bool, np.bool_):
         return if_true if condition else if_false
@@ -130,7 +129,8 @@ def all_finite(tree: PyTree, batch_axes: int = 0) -> Any:
             if is_float(leaf):
                 finite &= jnp.isfinite(leaf).all(axis=tuple(range(batch_axes, jnp.ndim(leaf))))
         else:
-            finite = finite & np.isfinite(leaf).all(axis=tuple(range(batch_axes, leaf.ndim)))
+            each = np.isfinite(np.asanyarray(leaf))
+            finite = finite & each.all(axis=tuple(range(batch_axes, leaf.ndim)))
     return finite
 
 
@@ -139,7 +139,7 @@ def same_structure(first: PyTree, second: PyTree) -> bool:
     return bool(structure == jax.tree.structure(second))
 
 
-def batched_as(tree: Tree, model: PyTree) -> Tree:
+def batched_as[Tree](tree: Tree, model: PyTree) -> Tree:
     """`tree` exactly, all mapped over by each enclosing `vmap` that maps over it or `model`.
 
     Under `vmap` JAX goes through a loop's body again whenever more of its carry turns out to be
@@ -149,7 +149,7 @@ def batched_as(tree: Tree, model: PyTree) -> Tree:
 
 
 @jax.custom_batching.custom_vmap
-def _batched_as(tree: Tree, model: list[Any]) -> Tree:
+def _batched_as[Tree](tree: Tree, model: list[Any]) -> Tree:
     return tree
 
 

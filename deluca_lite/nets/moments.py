@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     count: Array  # type: ignore[assignment]
 
     @classmethod
-    def empty(cls, shape: int | tuple[int, ...] = ()) -> "Moments":
+    def empty(cls, shape: int | tuple[int, ...] = ()) -> Moments:
         """No data yet. Normalising changes nothing, and the first batch replaces these values."""
         return cls(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
 
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
         # A search over an agent's params may push a small variance below 0.
         return jnp.sqrt(jnp.abs(self.variance) + _VARIANCE_FLOOR)
 
-    def update(self, batch: ArrayLike, weights: ArrayLike | None = None) -> "Moments":
+    def update(self, batch: ArrayLike, weights: ArrayLike | None = None) -> Moments:
         """Add a batch [..., *shape], with a weight or mask [...] for each of its rows.
 
         A row of weight 0 is ignored, even if it holds NaN.
@@ -49,7 +49,7 @@ class Moments(NamedTuple):
         mean += jnp.sum(shares * (rows - mean), axis=0, keepdims=True)
         return self.merge(Moments(mean[0], jnp.sum(shares * (rows - mean) ** 2, axis=0), count))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         """The moments of both sets of data together (Chan, Golub and LeVeque 1979)."""
         if other.mean.shape != self.mean.shape:
             raise ValueError(

@@ -19,8 +19,10 @@ def log_weights(log_ratios: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`log_rho`. One running sum over all episodes would let a huge term blur the later ones."""
     sums, first = np.empty_like(log_ratios), starts(lengths)
     order = np.argsort(lengths, kind="stable")
-    for alike in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
-        rows = first[alike, None] + np.arange(lengths[alike[0]])
+    changes = np.flatnonzero(np.diff(lengths[order])) + 1
+    for alike in np.split(order, changes):
+        offsets = np.arange(int(lengths[alike[0]]))
+        rows = first[alike, None] + offsets
         sums[rows] = log_ratios[rows].cumsum(axis=1)
     return sums
 
@@ -110,8 +112,10 @@ class WeightedImportanceSampling:
                 with np.errstate(divide="ignore"):
                     ending = np.log(last_shares @ copies) + self._log_totals[ends - 1, None]
                 none = np.full((1, copies.shape[1]), -np.inf)
-                ended = np.logaddexp.accumulate(np.concatenate([none, ending]))[ends_before]
-                totals += np.exp(np.minimum(ended - self._log_totals[:, None], 600))
+                padded = np.concatenate([none, ending])
+                ended = np.logaddexp.accumulate(padded)[ends_before]
+                log_shares = np.minimum(ended - self._log_totals[:, None], 600)
+                totals += np.exp(log_shares)
             else:
                 still = running @ copies
                 scale = still / still[:1]

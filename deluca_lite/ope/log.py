@@ -29,7 +29,7 @@ class Origin:
     """The file's name for each field, or its names where a field spans several columns."""
     logs_unclipped_actions: bool = False
 
-    def error(self, row: int, field: str, problem: str, entry: int = 0) -> ValueError:
+    def error(self, row: int | np.integer, field: str, problem: str, entry: int = 0) -> ValueError:
         place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
         names = self.columns.get(field, field)
         column = names if isinstance(names, str) else names[entry]

@@ -115,10 +115,10 @@ class Estimates(Mapping[str, Estimate]):
             effective = f"{each.effective_sample_size:,.1f} {size}"
             rows.append([method.upper(), *_cells(*value), *_cells(*change), effective])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-            for name, *cells in rows
-        ]
+        lines = []
+        for name, *cells in rows:
+            figures = map(str.rjust, cells, widths[1:], strict=True)
+            lines.append("  ".join([name.ljust(widths[0]), *figures]).rstrip())
         remarks = [
             *_remarks("Not available", {m: (why,) for m, why in self.unavailable.items()}),
             *_remarks("Warning", {method: each.warnings for method, each in self.items()}),

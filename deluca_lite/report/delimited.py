@@ -72,7 +72,7 @@ class Sheet:
             )
         return found[0] if found else None
 
-    def error(self, row: int, name: str, problem: str) -> ValueError:
+    def error(self, row: int | np.integer, name: str, problem: str) -> ValueError:
         """An error to raise about one cell."""
         column = repr(name) if name else "1"
         return ValueError(f"{self.source}, line {self.lines[row]}, column {column}: {problem}")

@@ -64,7 +64,8 @@ def _mountain_car(obs: np.ndarray, c: Constants) -> list[Stroke]:
 
 
 def _quadrotor(obs: np.ndarray, c: Constants) -> list[Stroke]:
-    arm = c["l"] * np.array([np.cos(obs[2]), np.sin(obs[2])])
+    along = [np.cos(obs[2]), np.sin(obs[2])]
+    arm = c["l"] * np.array(along)
     rotors = [obs[:2] - arm, obs[:2] + arm]
     return [
         Stroke([(0, 0)], _GREEN, 12, "+"),

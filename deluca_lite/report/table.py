@@ -150,7 +150,8 @@ def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for label, *figures in rows:
-        cells = [label + " " * (widths[0] - width(label)), *map(str.rjust, figures, widths[1:])]
+        aligned = map(str.rjust, figures, widths[1:], strict=True)
+        cells = [label + " " * (widths[0] - width(label)), *aligned]
         lines.append(f"| {' | '.join(cells)} |")
     rule = [":" + "-" * (widths[0] + 1), *("-" * (size + 1) + ":" for size in widths[1:])]
     return [lines[0], f"|{'|'.join(rule)}|", *lines[1:]]

@@ -47,7 +47,7 @@ class ReplayRing(NamedTuple):
     """Whether that column still lacks its next step."""
 
     @classmethod
-    def empty(cls, capacity: int, num_envs: int, obs: PyTree, action: PyTree) -> "ReplayRing":
+    def empty(cls, capacity: int, num_envs: int, obs: PyTree, action: PyTree) -> ReplayRing:
         """A ring for batches of `num_envs` columns, given one observation and one action."""
         zero = jnp.zeros((), jnp.int32)
         slot = _Slots(obs, action, jnp.zeros(()), obs, jnp.asarray(False), zero)
@@ -58,7 +58,7 @@ class ReplayRing(NamedTuple):
     def capacity(self) -> int:
         return len(self.slots.reward)
 
-    def add(self, batch: Batch) -> "ReplayRing":
+    def add(self, batch: Batch) -> ReplayRing:
         """Write a batch, column after column, over the oldest steps. Batches keep one shape."""
         (horizon, num_envs), size = batch.reward.shape, batch.reward.size
         if size > self.capacity or num_envs != len(self.last_open):

@@ -63,7 +63,7 @@ def listen_at(address: str) -> None:
         gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=address)
         client = functools.partial(xla_bridge.make_cpu_client, collectives=gloo)
         xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)
-    except (AttributeError, ImportError, TypeError):
+    except AttributeError, ImportError, TypeError:
         warnings.warn(
             f"JAX {jax.__version__} cannot be told to listen at {address}. If other machines take "
             f"part, give {socket.gethostname()} that address in /etc/hosts.",

@@ -26,7 +26,7 @@ def check_same_jax(process_id: int, wait_seconds: int) -> None:
         store.key_value_set(f"{folder}{process_id}", jax.__version__)
         store.wait_at_barrier(folder, 1000 * wait_seconds)
         listed = store.key_value_dir_get(folder)
-    except (AttributeError, ImportError, TypeError):
+    except AttributeError, ImportError, TypeError:
         return  # `check_same_work` still compares them
     versions = {int(key.removeprefix(folder)): version for key, version in listed}
     if differing := [number for number in versions if versions[number] != versions[0]]:

@@ -17,7 +17,7 @@ _MOST_DRAWN = 2**22
 """Env steps in a block. Changing it changes what a seed draws in larger rollouts."""
 
 _MOST_IN_A_KERNEL = 4096
-"""Env steps. From JAX 0.12.2, a loop that keeps many more is not compiled as one kernel."""
+"""Env steps. A loop that keeps many more is not compiled as one kernel."""
 
 _SHORTEST = 16
 """Steps in a scan that is worth a kernel. It takes twice as many to be worth a remainder."""

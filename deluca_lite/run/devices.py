@@ -14,7 +14,6 @@ from deluca_lite.core import cgroups, sharding
 from deluca_lite.core.settings import whole_number
 from deluca_lite.core.tracing import EAGER, PyTree, current_trace
 
-SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=524288"
 # With less than this for each, handing the work to several devices costs more than it saves.
 _FEWEST_ENVS, _FEWEST_STEPS = 8, 2**14
 FEWEST_IN_A_ROUND = 2**17
@@ -26,8 +25,7 @@ _FEWEST_ROWS, _FEWEST_PRODUCTS = 64, 2**20
 def use_all_cores(count: int | None = None) -> None:
     """Make each CPU core a JAX device, so that the drivers spread their work over them.
 
-    Call it before anything is computed. Where there are GPUs, those are used instead. Before JAX
-    0.12 it also lets XLA compile a small loop as one kernel, as later versions do unasked.
+    Call it before anything is computed. Where there are GPUs, those are used instead.
 
     Args:
         count: How many devices. By default, the cores that this process may run on, or as many as
@@ -41,15 +39,10 @@ def use_all_cores(count: int | None = None) -> None:
             f"JAX has started already, with {jax.local_device_count()} device(s). Call "
             "use_all_cores() right after the imports, before any env or agent is made."
         ) from None
-    # No option of a single compilation reaches this setting, so only the whole process can have it.
-    flags = os.environ.get("XLA_FLAGS", "")
-    if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOPS}".strip()
 
 
 def available_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, cgroups.core_limit()))
+    return math.ceil(min(os.process_cpu_count() or 1, cgroups.core_limit()))
 
 
 def mesh_for(items: int) -> Mesh:

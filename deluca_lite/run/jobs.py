@@ -56,7 +56,7 @@ class Result(NamedTuple):
         return self._asdict() | {"curve": [np.asarray(column).tolist() for column in episodes]}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any], job: Job) -> "Result":
+    def from_json(cls, fields: dict[str, Any], job: Job) -> Result:
         returns, ended_at, lengths = fields["curve"]
         curve = report.Curve(returns, ended_at, lengths, job.label, job.seed)
         return cls(**fields)._replace(curve=curve)

@@ -104,7 +104,7 @@ class _Lanes:
         if jax.default_backend() != "cpu":  # where each seed alone would take milliseconds
             return _drawn_carry, self._mesh, (*self._models, self.stacked(agent_keys), train_keys)
         # Making the agent compiled this draw already, and a CPU has no core to spare for another.
-        drawn = self.stacked(list(map(_draw, self._agents, agent_keys)))
+        drawn = self.stacked(list(map(_draw, self._agents, agent_keys, strict=True)))
         return fused_training.first_carry, self._mesh, (*self._models, *drawn, train_keys)
 
     def evaluating(self, params: PyTree) -> Any:
@@ -136,7 +136,8 @@ class _Lanes:
             taken, *_ = reports = exchange.fetch(memory.pinned(reports))
             pace.record(int(taken.max()), time.perf_counter() - start)
             for lane in np.flatnonzero(spent < steps):
-                history[lane].append(fused_training.read_report(take(reports, lane), spent[lane]))
+                report = take(reports, lane)
+                history[lane].append(fused_training.read_report(report, int(spent[lane])))
         return carry, list(map(joined, history))
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deluca_lite.core import sharding, small
-from deluca_lite.core.compiling import has_tiled_kernels, in_turn
+from deluca_lite.core.compiling import in_turn
 from deluca_lite.core.schedules import Episodes, Schedule, Steps, Trials
 from deluca_lite.core.tracing import PyTree
 from deluca_lite.core.trajectory import Outcomes
@@ -15,11 +15,9 @@ from deluca_lite.run import fused, scalars
 from deluca_lite.run.progress import schedule_of
 
 NEVER = np.int32(2**31 - 1)
-_GROUP_SIZES = range(32, 128)
-"""Candidates that run at once on a CPU. So few stay in the cache, and end sooner."""
-
-_TILED_GROUP_SIZES = range(64, 128)
-"""Tiled kernels write a shorter loop out as scalar operations."""
+_GROUP_SIZES = (*range(64, 128), *range(32, 64))
+"""Candidates that run at once on a CPU, best first. So few stay in the cache, and end sooner.
+XLA writes a loop of under 64 out as scalar operations."""
 
 
 class Carry(NamedTuple):
@@ -112,8 +110,7 @@ def _try_candidates(
 def _group_size(candidates: int) -> int:
     if jax.default_backend() != "cpu":
         return candidates
-    sizes = [*(_TILED_GROUP_SIZES if has_tiled_kernels() else ()), *_GROUP_SIZES]
-    return next((size for size in sizes if candidates % size == 0), candidates)
+    return next((size for size in _GROUP_SIZES if candidates % size == 0), candidates)
 
 
 def _ending_steps(lengths: jax.Array) -> jax.Array:

@@ -27,7 +27,7 @@ class _Parts:
         return self.parts, None
 
     @classmethod
-    def tree_unflatten(cls, aux: None, parts: Iterable[Any]) -> "_Parts":
+    def tree_unflatten(cls, aux: None, parts: Iterable[Any]) -> _Parts:
         return cls(parts)
 
 

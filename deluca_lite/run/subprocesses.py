@@ -65,7 +65,7 @@ def _travels(env: gymnasium.Env[Any, Any], seen: list[Any]) -> bool:
             for action in _trial_actions(env):
                 row = spaces.map_space(lambda _, part: np.array([part]), env.action_space, action)
                 there.append(worker.step(row)[:2])
-    except (RuntimeError, ValueError):  # such as a spec from which Gymnasium cannot make it again
+    except RuntimeError, ValueError:  # such as a spec from which Gymnasium cannot make it again
         return False
     if _agree(space, seen, there):
         return True
@@ -93,6 +93,6 @@ def _is_edited(env: gymnasium.Env[Any, Any]) -> bool:
     try:
         file = inspect.getfile(type(env.unwrapped))
         written_at = os.stat(file).st_mtime_ns
-    except (OSError, TypeError):  # it has no file, as in a notebook
+    except OSError, TypeError:  # it has no file, as in a notebook
         return False
     return _first_written_at.setdefault(file, written_at) != written_at

@@ -157,7 +157,7 @@ def _twin(agent: Agent) -> Agent | None:
 def _agree(first: PyTree, second: PyTree) -> bool:
     """Whether two trees hold the same text and numbers, to within another machine's rounding."""
     ours, theirs = _plain_leaves(first), _plain_leaves(second)
-    return len(ours) == len(theirs) and all(map(_close, ours, theirs))
+    return len(ours) == len(theirs) and all(map(_close, ours, theirs, strict=True))
 
 
 def _close(first: np.ndarray, second: np.ndarray) -> bool:

@@ -44,7 +44,7 @@ def test_two_such_machines_reach_each_other_by_the_coordinators_address(tmp_path
 
     try:
         isolated(TWO_MACHINES).check_returncode()
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         pytest.skip("needs Linux's network namespaces, and the ip command")
     (tmp_path / "script.py").write_text(SCRIPT)
     done = isolated(TWO_MACHINES + ON_EACH)

@@ -215,19 +215,6 @@ def test_the_drivers_work_under_the_users_own_mesh(start, tmp_path):
     assert finish(start("script.py", **ON_CPU)).endswith("alike\n")
 
 
-SMALL_LOOP = """
-import jax, deluca_lite as dl
-dl.use_all_cores()
-loop = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x * x + 0.1, x))
-print(loop.lower(jax.numpy.zeros(1024)).compile().as_text())
-"""
-
-
-def test_using_all_cores_makes_a_small_loop_one_kernel(start, tmp_path):
-    (tmp_path / "script.py").write_text(SMALL_LOOP)
-    assert "xla_cpu_small_call" in finish(start("script.py", XLA_FLAGS="", **ON_CPU))
-
-
 TROUBLED_ENV = """
 import multiprocessing, os, signal, time, gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv

@@ -29,7 +29,7 @@ def test_weighted_batches_match_numpy_however_they_are_merged(seed):
     expected = Moments(mean, np.average((rows - mean) ** 2, 0, flat), flat.sum())
 
     batches = np.where(weights[..., None] > 0, batches, np.nan)
-    first, _, last = map(partial(update, Moments.empty(2)), batches, weights)
+    first, _, last = map(partial(update, Moments.empty(2)), batches, weights, strict=True)
     both = update(first, batches[1], weights[1])
     jax.tree.map(close, update(both, batches[2], weights[2]), expected)
     jax.tree.map(close, jax.jit(Moments.merge)(last, both), expected)

@@ -274,7 +274,6 @@ def test_each_block_of_a_long_rollout_has_draws_of_its_own(num_envs, monkeypatch
 
 @pytest.mark.parametrize("length", [96, 97])
 def test_a_loop_of_short_scans_is_the_plain_scan(length, monkeypatch):
-    monkeypatch.setattr(jax, "__version_info__", (0, 12, 2))
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     inputs = np.random.default_rng(0).integers(0, 9, (length, 100, 2), np.int32)
     first = np.zeros((100, 2), np.int32)

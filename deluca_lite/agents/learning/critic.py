@@ -29,14 +29,14 @@ class RewardScale(NamedTuple):
     moments: Moments
 
     @classmethod
-    def empty(cls, num_envs: int) -> "RewardScale":
+    def empty(cls, num_envs: int) -> RewardScale:
         return cls(jnp.zeros(num_envs), Moments.empty())
 
     @property
     def size(self) -> jax.Array:
         return jnp.hypot(self.moments.mean, self.moments.std)
 
-    def update(self, rewards: jax.Array, done: jax.Array, gamma: Any) -> "RewardScale":
+    def update(self, rewards: jax.Array, done: jax.Array, gamma: Any) -> RewardScale:
         restarts = jnp.concatenate([jnp.zeros_like(done[:1]), done[:-1]])
         sums = accumulate(rewards, jnp.where(restarts, 0.0, gamma), self.sums, reverse=False)
         return RewardScale(jnp.where(done[-1], 0.0, sums[-1]), self.moments.update(sums))

@@ -24,7 +24,7 @@ class Filter(NamedTuple):
     gradient_norm: jax.Array
     """√Σ‖g‖² over the episode so far."""
 
-    def pushed(self, signal: jax.Array) -> "Filter":
+    def pushed(self, signal: jax.Array) -> Filter:
         return self._replace(recent=shifted(self.recent, signal))
 
     def output(self) -> jax.Array:
@@ -44,7 +44,7 @@ class Shadow(NamedTuple):
     slopes: jax.Array
     """The part that would be due to a fixed M is this matrix times M's entries."""
 
-    def stepped(self, A: Any, B: Any, applied: jax.Array, filter_: Filter) -> "Shadow":
+    def stepped(self, A: Any, B: Any, applied: jax.Array, filter_: Filter) -> Shadow:
         return Shadow(
             dot(A, self.effect) + dot(B, applied), dot(A, self.slopes) + dot(B, filter_.slopes())
         )

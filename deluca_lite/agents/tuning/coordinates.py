@@ -61,7 +61,7 @@ def checked_bounds(bounds: Any) -> Any:
         high = np.asarray(np.inf if high is None else high, float)
         if np.all(low <= high):
             return low, high
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(
         f"Got the bounds {bounds!r}; expected (low, high) with low <= high, or a dict of such "

@@ -13,8 +13,7 @@ def wrap_angle(angle: jax.Array) -> jax.Array:
 def sin_cos(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Both at once, to within 3e-7.
 
-    On a CPU, JAX's own take a third of a step, or most of it before JAX 0.12. A series is
-    vectorised across envs.
+    On a CPU, JAX's own take a third of a step. A series is vectorised across envs.
     """
     if jnp.result_type(angle) != jnp.float32:
         return jnp.sin(angle), jnp.cos(angle)

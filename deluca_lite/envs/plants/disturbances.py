@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -90,4 +90,4 @@ def _convert(label: str, value: Any) -> Any:
     return _FromFunction(function=value) if callable(value) else _RECORDING.convert(label, value)
 
 
-AnyDisturbance: TypeAlias = Annotated[Any, Rule(_convert, traced=True)]
+type AnyDisturbance = Annotated[Any, Rule(_convert, traced=True)]
