@@ -124,7 +124,7 @@ def _backward(
 
 def _convex_expansion(function: Any, point: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The gradient, and the Hessian with its negative eigenvalues made positive."""
-    values, vectors = small.eigh(jax.hessian(function)(point))
+    values, vectors = jnp.linalg.eigh(jax.hessian(function)(point))
     return jax.grad(function)(point), dot(vectors * jnp.abs(values)[None], vectors.T)
 
 

@@ -92,21 +92,11 @@ def softmax_choice(logits: jax.Array, uniform: jax.Array | None) -> tuple[jax.Ar
     return index, jax.lax.select_n(index, *shifted) - jnp.log(sums[-1])
 
 
-def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """`jnp.linalg.eigh`, one matrix at a time under `vmap`.
-
-    On a CPU a batched LAPACK call waits for XLA's threads while it holds one. As many such calls as
-    there are threads, such as one on each device, deadlock.
-    """
-    # The lambda keeps the function's default arguments from being traced.
-    return jax.custom_batching.sequential_vmap(lambda one: tuple(jnp.linalg.eigh(one)))(matrix)
-
-
 def solve_definite(matrix: jax.Array, right: jax.Array) -> jax.Array:
     """`matrix`⁻¹ · `right`, for a positive definite matrix, which needs no pivoting."""
     size = len(matrix)
     if size > UNROLL_LIMIT:
-        return jax.custom_batching.sequential_vmap(jnp.linalg.solve)(matrix, right)
+        return jnp.linalg.solve(matrix, right)
     rows = list(jnp.hstack([matrix, right]))
     for i in range(size):
         pivot = rows[i] / rows[i][i]

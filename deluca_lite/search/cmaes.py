@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deluca_lite.core import small
 from deluca_lite.search.strategy import SearchState, Strategy, by_rank, weighted_sum
 
 _WIDEST = 1e6
@@ -119,7 +118,7 @@ class CMAES(Strategy):
 def _square_root(covariance: jax.Array) -> jax.Array:
     if covariance.ndim == 1:
         return jnp.sqrt(jnp.maximum(covariance, 0))
-    variances, axes = small.eigh(covariance)
+    variances, axes = jnp.linalg.eigh(covariance)
     # Rounding can take the smallest below zero, and that axis would never be tried again.
     floor = variances[-1] * jnp.finfo(covariance.dtype).eps * 1e-3
     return weighted_sum(axes * jnp.sqrt(jnp.maximum(variances, floor))[None], axes.T)
