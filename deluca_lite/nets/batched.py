@@ -1,7 +1,7 @@
 """Networks applied to a whole batch, for the inner loop of a learner.
 
 On a CPU, XLA multiplies faster with the weights on the right than with the batch there. The
-gradient of the weights then has a transposed left operand, which is slow on JAX 0.10. So the
+gradient of the weights then has a transposed left operand, which is slow there. So the
 narrower factor is transposed first, and barriers keep XLA from folding that back into the product.
 Only reverse-mode derivatives are defined for those products.
 """
