@@ -46,7 +46,7 @@ SETTINGS = {"predestined": {"actions": [0, 1]}}
 def compile_for_h100(function, *arguments):
     """The optimised program, as text."""
     topology = topologies.get_topology_desc("h100", "cuda", target_config=H100, topology="1x1x1")
-    there = jax.sharding.SingleDeviceSharding(topology.devices[0])
+    there = jax.sharding.make_single_device_sharding(topology.devices[0])
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), arguments
     )
