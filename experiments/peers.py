@@ -14,6 +14,7 @@ import sys
 import time
 import venv
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,17 +22,18 @@ from typing import Any, NamedTuple
 HERE = Path(__file__).parent
 
 
-def _jax() -> str:
-    """JAX, with the CUDA plugin that this environment has, if any."""
+def _jax_for(peer: str) -> str:
+    """This environment's JAX, with its CUDA plugin if it has one, as far as gymnax allows."""
+    pin = "" if peer == "gymnax" else f"=={version('jax')}"
     plugins = [cuda for cuda in ("cuda12", "cuda13") if find_spec(f"jax_{cuda}_plugin")]
-    return f"jax[{plugins[-1]}]" if plugins else "jax"
+    return f"jax[{plugins[-1]}]{pin}" if plugins else f"jax{pin}"
 
 
 # The peers need versions that rule out one another's. gymnax 1.1.0 also rules out Python 3.15, and
 # holds JAX at 0.11.
 REQUIREMENTS = {
-    "gymnax": ["gymnax==1.1.0", "evosax", _jax()],
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", _jax()],
+    "gymnax": ["gymnax==1.1.0", "evosax", "jax"],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax"],
     "sb3": ["stable-baselines3"],
 }
 
@@ -55,7 +57,7 @@ def python_for(peer: str | None) -> str:
         return sys.executable
     folder = HERE.parent / f".venv-{peer}"
     python, stamp = folder / "bin" / "python", folder / "requirements.json"
-    wanted = REQUIREMENTS[peer]
+    wanted = [_jax_for(peer) if name == "jax" else name for name in REQUIREMENTS[peer]]
     setup = [sys.version, *wanted]  # another Python may get other builds, as of PyTorch
     if not stamp.exists() or json.loads(stamp.read_text()) != setup:
         venv.create(folder, clear=True, with_pip=True)
