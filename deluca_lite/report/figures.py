@@ -74,9 +74,9 @@ def axes_for(path: PathLike | None, ax: Axes | None, title: str | None) -> Axes:
 
 def legend_beside(ax: Axes, items: Sequence[tuple[Artist, str]]) -> None:
     """A legend to the right of the axes, where it hides nothing."""
-    legend = ax.legend(
+    ax.legend(
         [handle for handle, _ in items],
-        ["?"] * len(items),  # Older releases drop labels that start with an underscore.
+        [literal(label) for _, label in items],
         loc="upper left",
         bbox_to_anchor=(1.01, 1),
         borderaxespad=0,
@@ -85,8 +85,6 @@ def legend_beside(ax: Axes, items: Sequence[tuple[Artist, str]]) -> None:
         handlelength=2.8,
         ncols=1 + (len(items) - 1) // 18,
     )
-    for text, (_, label) in zip(legend.get_texts(), items, strict=True):
-        text.set_text(literal(label))
 
 
 def widen_for_legend(ax: Axes) -> None:
