@@ -362,7 +362,7 @@ class Agent(Module):
     def _enter(self) -> Stepper | None:
         """Begin a call that changes the agent. Outside any trace, it is the stepper's to make."""
         if not self._shared and current_trace() == EAGER:
-            if self._stepper.layout is not self._layout:  # a setting has changed
+            if self._stepper.is_stale(self):
                 vars(self)["_stepper"] = Stepper(self)
             return self._stepper
         eager = self._check_owner() == EAGER

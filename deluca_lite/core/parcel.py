@@ -37,7 +37,8 @@ class Packing:
                 leaf = jax.lax.bitcast_convert_type(leaf, bits)
             return leaf.astype(jnp.uint32).ravel()
 
-        return jnp.concatenate([as_words(leaf) for leaf in self.structure.flatten_up_to(tree)])
+        places = zip(self.structure.flatten_up_to(tree), self.leaves, strict=True)
+        return jnp.concatenate([as_words(leaf.astype(dtype)) for leaf, (_, dtype) in places])
 
     def unpack(self, words: jax.Array) -> PyTree:
         def from_words(part: jax.Array, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:

@@ -51,6 +51,10 @@ class Stepper:
         if spaces.is_continuous(seen) and len(seen.shape) == 1:
             self._vector = (seen.shape, self._float)
 
+    def is_stale(self, agent: Any) -> bool:
+        """Whether a setting or `jax_enable_x64` has changed."""
+        return self.layout is not agent._layout or self._float != float_dtype()
+
     def call(self, agent: Any, obs: Any, explore: bool) -> Any:
         if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._vector:
             self._obs[...] = obs

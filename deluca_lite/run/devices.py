@@ -76,6 +76,12 @@ def _user_has_set_a_mesh() -> bool:
     return not jax.sharding.get_abstract_mesh().empty
 
 
+def lies_on_explicit_mesh(tree: PyTree) -> bool:
+    """As params do that were trained under one. JAX refuses them in a `spread` of ours."""
+    shardings = (getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(tree))
+    return any(isinstance(each, NamedSharding) and each.mesh.explicit_axes for each in shardings)
+
+
 def without_users_mesh() -> contextlib.AbstractContextManager[None]:
     """For work whose arrays come from the host and return to it, and so can use our own mesh."""
     return jax.set_mesh(None) if _user_has_set_a_mesh() else contextlib.nullcontext()

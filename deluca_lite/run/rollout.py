@@ -42,6 +42,8 @@ def rollout(
             first_keys = keys.first_keys(seed, "rollout")
             mesh = devices.local_mesh(num_envs, length)
             models = (agent._pure(), agent_params, source._pure())
+            if mesh and devices.lies_on_explicit_mesh(agent_params):
+                mesh = None
             arguments = (*models, first_keys, length, num_envs, explore, mesh)
             pages.reuse_freed_blocks()
             blank = None

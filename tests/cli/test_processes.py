@@ -206,6 +206,8 @@ with jax.set_mesh(mesh := jax.make_mesh((2,), ("mine",))):
     for under_mesh, expected in zip(results(), plain):
         np.testing.assert_allclose(under_mesh, expected, atol=1e-4)
     assert jax.sharding.get_mesh() == mesh
+    trained = dl.train(dl.make_agent("deep", "CartPole-v1"), "CartPole-v1", 100).agent
+assert dl.rollout(trained, "CartPole-v1", length=512, num_envs=64).reward.mean() == 1
 print("alike")
 """
 

@@ -198,3 +198,19 @@ def test_an_action_and_an_observation_do_not_change_with_the_next_step():
     obs *= 2
     agent(obs)
     assert_same([first, held], kept)
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_a_python_loop_goes_on_inside_and_after_a_64_bit_block():
+    crossing = small_deep()
+    pid = dl.agents.PID(kp=2.0, observation_space=LINE, action_space=LINE)
+    feed_steps(crossing, 2)
+    expected = pid(np.ones(1))
+    with jax.enable_x64(True):
+        assert pid(np.ones(1)) == expected
+        feed_steps(crossing, 1, end=True)
+        assert crossing.update()
+    assert pid(np.ones(1)) == expected
+    assert crossing.W.dtype == np.float32
+    assert (crossing.W != small_deep().W).any()
+    assert crossing(OBS) in (0, 1)

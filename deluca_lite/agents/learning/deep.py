@@ -257,5 +257,5 @@ def _subtract_baseline(
     time = jnp.minimum(time, len(baseline) - 1)
     advantages = jnp.where(batch.valid, returns - baseline[time], 0)
     visits = jnp.zeros_like(baseline).at[time].add(batch.valid.astype(baseline.dtype))
-    errors = jnp.zeros_like(baseline).at[time].add(advantages)
+    errors = jnp.zeros_like(baseline).at[time].add(advantages.astype(baseline.dtype))
     return advantages, baseline + errors / jnp.maximum(visits, _BASELINE_EPISODES)
