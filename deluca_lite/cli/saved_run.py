@@ -15,6 +15,7 @@ from deluca_lite.cli.experiment import split_pair
 from deluca_lite.core import own_code
 from deluca_lite.core.agent import Agent
 from deluca_lite.core.checkpoint import Checkpoint
+from deluca_lite.core.describing import as_detailed_as
 from deluca_lite.core.env import Env
 from deluca_lite.envs.description import Described
 from deluca_lite.run.resume import env_identity
@@ -79,7 +80,8 @@ def open_run(
 
 def _other_constants(file: Checkpoint, env: Described, given: Container[str]) -> list[str]:
     """Those that the run's env had, if it was of the same kind."""
-    saved, now = (file.notes or {}).get("env", {}), env_identity(env)
+    saved = (file.notes or {}).get("env", {})
+    now = as_detailed_as(env_identity(env), saved)
     if any(saved.get(kind) != now.get(kind) for kind in ("class", "gymnasium")):
         return []
     old, new = (part.get("settings") or part.get("arguments", {}) for part in (saved, now))

@@ -281,7 +281,8 @@ class Agent(Module):
         vars(self)["seed"] = seed
 
     def _prepare_change(self, name: str, value: Any) -> bool:
-        shapes = [np.shape(x) for x in (vars(self)[name], value) if self._rules.get(name)]
+        is_numbers = (rule := self._rules.get(name)) and rule.traced
+        shapes = [np.shape(x) for x in (vars(self)[name], value) if is_numbers]
         if name == "seed" or name not in self._layout.traced or len(set(shapes)) > 1:
             raise AttributeError(
                 f"{type(self).__name__}'s state was built for its present {name}, which cannot "

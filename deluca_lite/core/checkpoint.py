@@ -4,25 +4,24 @@ Each leaf is a tensor named by its path. The header's class names are only ever 
 table of built-in classes that the caller gives, so no file can cause an import.
 """
 
-import dataclasses
-import inspect
+import enum
 import json
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from deluca_lite._version import __version__
+from deluca_lite.core.describing import as_detailed_as, describe, static_differences
 from deluca_lite.core.files import PathLike, write_atomically
 from deluca_lite.core.keys import is_key
 from deluca_lite.core.module import Module
-from deluca_lite.core.space_json import space_from_json, space_to_json
+from deluca_lite.core.space_json import space_from_json
 from deluca_lite.core.tracing import PyTree, as_floats, float_dtype, is_concrete, own_copy
 
 FORMAT_VERSION = 1
@@ -54,40 +53,6 @@ def save(path: PathLike, agent: Module, run: PyTree = None, notes: Any = None) -
             f"{_LONGEST_HEADER:,}. Keep large arrays in what init() returns."
         )
     write_atomically(path, safetensors.numpy.save(tensors, {_HEADER: text}))
-
-
-def describe(value: Any) -> Any:
-    """A setting, or a whole module, in plain JSON values."""
-    if isinstance(value, Module) or dataclasses.is_dataclass(value):
-        cls = type(value)
-        settings = _settings_of(value)
-        return {
-            "class": cls.__name__,
-            "built_in": cls.__module__.startswith("deluca_lite."),
-            "frozen": getattr(value, "learns", True) is False,
-            "settings": {name: describe(setting) for name, setting in settings.items()},
-        }
-    if isinstance(value, gymnasium.Space):
-        return {"space": space_to_json(value)}
-    if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_key(value):
-        return np.asarray(value).tolist()
-    if isinstance(value, Mapping):
-        return {"dict": {str(key): describe(item) for key, item in value.items()}}
-    if type(value) in (list, tuple):
-        return [describe(item) for item in value]
-    if isinstance(value, str | int | float | None):
-        return value
-    name = value.__name__ if inspect.isfunction(value) else type(value).__name__
-    return {"class": name, "built_in": False}
-
-
-def _settings_of(value: Any) -> dict[str, Any]:
-    if not isinstance(value, Module):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    try:
-        return value.settings
-    except TypeError:  # such a class can still be loaded with like=
-        return {}
 
 
 def _path_text(path: Any) -> str:
@@ -135,7 +100,7 @@ class Checkpoint:
         if self._description["frozen"] and like.learns:
             like = like.frozen()
         agent = self._fill_agent(like)
-        saved, given = self._description, describe(agent)
+        saved, given = self._description, as_detailed_as(describe(agent), self._description)
         if saved["class"] != given["class"]:
             raise ValueError(f"{self.path} holds a {saved['class']}, but got a {given['class']}.")
         for name, value in saved["settings"].items():
@@ -144,7 +109,7 @@ class Checkpoint:
                     f"{self.path} was saved with {name}={value!r}, but the given agent has "
                     f"{given['settings'].get(name)!r}. Build it with the saved value."
                 )
-            for path, was, now in _static_differences(name, value, given["settings"].get(name)):
+            for path, was, now in static_differences(name, value, given["settings"].get(name)):
                 warnings.warn(
                     f"{self.path} was saved with {path}={was!r}, but the given agent has {now!r}, "
                     "and keeps it. Build it with the saved value.",
@@ -210,7 +175,9 @@ class Checkpoint:
     ) -> Any:
         """The inverse of `describe`, from the built-in `classes` and the user's own."""
         allowed = {(name, True): cls for name, cls in classes.items()}
-        allowed |= {(cls.__name__, False): cls for cls in own_classes}
+        for cls in own_classes:
+            enums = (rule.members for rule in getattr(cls, "_rules", {}).values() if rule)
+            allowed |= {(own.__name__, False): own for own in (cls, *enums) if own}
         try:
             return self._build(description, allowed)
         except (KeyError, TypeError, AttributeError) as error:
@@ -225,7 +192,10 @@ class Checkpoint:
             return space_from_json(value["space"])
         if "dict" in value:
             return {key: self._build(item, classes) for key, item in value["dict"].items()}
-        if (key := (value["class"], value["built_in"])) not in classes:
+        key = value["class"], value["built_in"]
+        if isinstance(members := classes.get(key), enum.EnumType) and value.get("member"):
+            return members[value["member"]]
+        if key not in classes or isinstance(members, enum.EnumType):
             raise ValueError(
                 f"{self.path} needs a {value['class']!r}, which is not built in, and a file never "
                 "chooses what is imported. Build such an agent and call load(path, like=agent), "
@@ -247,14 +217,3 @@ def _with_valid_gains(cls: Any, settings: dict[str, Any]) -> dict[str, Any]:
         is_number = isinstance(default, float) and not np.ndim(settings[name])
         valid[name] = default if is_number else np.abs(settings[name])
     return settings | valid
-
-
-def _static_differences(path: str, saved: Any, given: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Among the settings of a module inside the agent. No tensor holds these."""
-    if isinstance(saved, dict) and isinstance(given, dict):
-        for name, value in saved.get("settings", {}).items():
-            other = given.get("settings", {}).get(name)
-            if isinstance(value, dict):
-                yield from _static_differences(f"{path}.{name}", value, other)
-            elif value != other and float not in map(type, jax.tree.leaves(value)):
-                yield f"{path}.{name}", value, other

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import inspect
 import sys
 import typing
@@ -37,12 +38,20 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (is_plain and bool(np.all(value == default)))
 
 
+def _fresh_default(default: Any) -> Any:
+    if not isinstance(default, dataclasses.Field):
+        return unshared(default)
+    if default.default_factory is not dataclasses.MISSING:
+        return default.default_factory()
+    return Parameter.empty if default.default is dataclasses.MISSING else unshared(default.default)
+
+
 def _declared_settings(cls: type) -> Iterator[Parameter]:
     kind: Any = Parameter.POSITIONAL_OR_KEYWORD
     # A name that only a type checker imports stays unresolved, and the value decides.
     for name, annotation in get_annotations(cls, format=Format.FORWARDREF).items():
         if isinstance(annotation, str):  # as under `from __future__ import annotations`
-            with contextlib.suppress(NameError, KeyError):
+            with contextlib.suppress(Exception):
                 annotation = eval(annotation, vars(sys.modules[cls.__module__]))
         if annotation is dataclasses.KW_ONLY:
             kind = Parameter.KEYWORD_ONLY
@@ -67,9 +76,9 @@ class _Constructor(type):
         self.__init__(*args, **kwargs)
         for name, setting in cls._declared.items():
             if name not in vars(self) and not isinstance(getattr(cls, name, None), property):
-                if setting.default is Parameter.empty:
+                if (default := _fresh_default(setting.default)) is Parameter.empty:
                     raise TypeError(f"{cls.__name__} needs the setting {name!r}.")
-                setattr(self, name, unshared(setting.default))
+                setattr(self, name, default)
         self.setup()
         self._start()
         return self
@@ -93,7 +102,8 @@ class Module(metaclass=_Constructor):
     _init_parameters: ClassVar[dict[str, Parameter] | None] = None
     _rules: ClassVar[dict[str, Rule | None]] = {}
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
         declared = {
             name: setting.replace(default=vars(cls)[name]) if name in vars(cls) else setting
             for name, setting in cls._declared.items()
@@ -152,6 +162,9 @@ class Module(metaclass=_Constructor):
         """A newly constructed object with these settings changed."""
         return type(self)(**self.settings | settings)
 
+    def __replace__(self, **settings: Any) -> Self:
+        return self.replace(**settings)
+
     def __setattr__(self, name: str, value: Any) -> None:
         values, layout = vars(self), self._layout
         if isinstance(getattr(type(self), name, None), property):
@@ -169,11 +182,14 @@ class Module(metaclass=_Constructor):
             raise AttributeError(unknown(f"{type(self).__name__} attribute", name, public))
         # The change is tried on a copy, so that a refused one leaves no trace.
         changed = self._assemble(values | {name: unshared(value)}, None)
+        cached = changed._forget_cached() if name in self._settings else []
         if self._prepare_change(name, value):
             if is_concrete(changed._values()):
                 changed._set_up_again(self)
             else:
                 self._warn_of_stale_values(name)
+        for stale in cached:
+            getattr(changed, stale)  # now, since it may be code that cannot be traced
         changed._seal()
         values.update(vars(changed), _shared=values["_shared"])
 
@@ -215,6 +231,19 @@ class Module(metaclass=_Constructor):
     def _set_up_again(self, before: Self) -> None:
         self.setup()
 
+    def _forget_cached(self) -> list[str]:
+        """Drop the values of `cached_property`s, if they can be computed again, and name them."""
+        cached = [
+            name
+            for name in self._values()
+            if isinstance(getattr(type(self), name, None), functools.cached_property)
+        ]
+        if not cached or not is_concrete(self._values()):
+            return []
+        for name in cached:
+            del vars(self)[name]
+        return cached
+
     @classmethod
     def _setup_reads(cls, name: str) -> bool:
         codes = (getattr(vars(base).get("setup"), "__code__", None) for base in cls.__mro__)
@@ -245,7 +274,7 @@ class Module(metaclass=_Constructor):
 
     def _is_traced(self, name: str, value: Any) -> bool:
         rule = self._rules.get(name)
-        return rule.traced if rule else holds_numbers(value)
+        return holds_numbers(value) if rule is None or rule.traced is None else rule.traced
 
     def _with(self, **leaves: Any) -> Self:
         """A copy with some traced attributes swapped, unchecked."""

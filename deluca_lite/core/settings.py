@@ -4,12 +4,14 @@ Numbers are coerced when set, since `1`, `1.0` and `np.float32(1)` would each co
 """
 
 import dataclasses
+import enum
 import math
 import numbers
 import typing
+import warnings
 from annotationlib import Format, call_evaluate_function
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +24,11 @@ from deluca_lite.core.tracing import float_dtype, is_concrete
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """`convert(label, value)` checks a value; `traced` says whether it is a pytree leaf."""
-
     convert: Callable[[str, Any], Any]
-    traced: bool
+    """Checks a value, given a label for the error and the value."""
+    traced: bool | None
+    """Whether the setting is a pytree leaf, or None where its value decides."""
+    members: type[enum.Enum] | None = None
 
 
 def number(expected: str, allows: Callable[[Any], Any], scalar: bool = True) -> Rule:
@@ -86,6 +89,38 @@ def _one_of(options: tuple[Any, ...]) -> Rule:
     return Rule(convert, traced=False)
 
 
+def _member_of(members: type[enum.Enum]) -> Rule:
+    """Files and flags hold only a member's value or name."""
+
+    def convert(label: str, value: Any) -> Any:
+        if not isinstance(value, str | int):
+            return value
+        try:
+            return members(value)
+        except ValueError:
+            if isinstance(value, str) and value in members.__members__:
+                return members[value]
+            raise ValueError(unknown(label, value, members.__members__)) from None
+
+    return Rule(convert, traced=None, members=members)
+
+
+def _advisory(rule: Rule | None) -> Rule | None:
+    """`rule` as a warning, for a type behind a wrapper. Programs rely on keeping such a value."""
+    if rule is None or rule.traced is None:
+        return rule
+
+    def check(label: str, value: Any) -> Any:
+        try:
+            if is_concrete(value):
+                rule.convert(label, value)
+        except (TypeError, ValueError) as error:
+            warnings.warn(str(error), stacklevel=1)
+        return value
+
+    return Rule(check, traced=None)
+
+
 def _not_nan(value: Any) -> Any:
     return ~np.isnan(value)
 
@@ -107,11 +142,15 @@ _BY_TYPE = {
 
 def rule_for(annotation: Any) -> Rule | None:
     """The rule that an annotation asks for, or None where the value itself must decide."""
-    if isinstance(annotation, typing.TypeAliasType):
-        return rule_for(call_evaluate_function(annotation.evaluate_value, Format.FORWARDREF))
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is Annotated:
-        return next((item for item in arguments if isinstance(item, Rule)), None)
+    if isinstance(annotation, typing.TypeAliasType):
+        rule = rule_for(call_evaluate_function(annotation.evaluate_value, Format.FORWARDREF))
+        return rule if str(annotation.__module__).startswith("deluca_lite.") else _advisory(rule)
+    if isinstance(annotation, typing.NewType):
+        return _advisory(rule_for(annotation.__supertype__))
+    if origin in (Annotated, Final):
+        given = next((item for item in arguments if isinstance(item, Rule)), None)
+        return given or _advisory(rule_for(arguments[0]))
     if origin is Literal:
         return _one_of(arguments)
     if origin is typing.Union:
@@ -120,5 +159,9 @@ def rule_for(annotation: Any) -> Rule | None:
         if rule is None:
             return None
         convert = rule.convert
-        return Rule(lambda label, x: None if x is None else convert(label, x), rule.traced)
+        return dataclasses.replace(
+            rule, convert=lambda label, x: None if x is None else convert(label, x)
+        )
+    if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
+        return _member_of(annotation)
     return _BY_TYPE.get(annotation) if isinstance(annotation, type) else None

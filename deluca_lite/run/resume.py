@@ -11,6 +11,7 @@ import numpy as np
 
 from deluca_lite.core import checkpoint
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.describing import as_detailed_as, describe
 from deluca_lite.core.env import Env
 from deluca_lite.core.files import discard_unfinished, require_writable
 from deluca_lite.envs.description import Described
@@ -23,15 +24,15 @@ PARAMS_MARGIN = 1e-4
 
 def identity(agent: Agent, env: Described, seed: Any) -> dict[str, Any]:
     """What a checkpoint's notes say of its run, as it reads back from JSON."""
-    notes = {"agent": checkpoint.describe(agent), "env": env_identity(env), "seed": int(seed)}
+    notes = {"agent": describe(agent), "env": env_identity(env), "seed": int(seed)}
     notes["x64"] = bool(jax.config.values["jax_enable_x64"])
     return json.loads(json.dumps(notes | {PARAMS: _signature(agent._params())}))
 
 
 def env_identity(env: Described) -> dict[str, Any]:
     if isinstance(env, Env):
-        return checkpoint.describe(env)
-    arguments = checkpoint.describe(env.arguments)["dict"]
+        return describe(env)
+    arguments = describe(env.arguments)["dict"]
     return {"gymnasium": env.id, "arguments": arguments, "wrappers": env.wrappers}
 
 
@@ -44,7 +45,7 @@ def _signature(params: Any) -> float:
 def check_identity(file: checkpoint.Checkpoint, expected: dict[str, Any]) -> None:
     if not file.notes:
         raise ValueError(f"{file.path} holds an agent but no run. Load it, and train that.")
-    for name, value in expected.items():
+    for name, value in as_detailed_as(expected, file.notes).items():
         if name == PARAMS:
             if not math.isclose(file.notes[name], value, abs_tol=PARAMS_MARGIN):
                 raise ValueError(

@@ -1,3 +1,4 @@
+import functools
 from collections import namedtuple
 from enum import IntEnum
 from typing import Any
@@ -110,3 +111,15 @@ def test_a_default_list_is_not_shared():
 
     Weighted().weights[0] = 5.0
     assert Weighted().weights == [1.0, 2.0]
+
+
+def test_a_cached_property_follows_a_changed_setting():
+    class Cached(Spring):
+        @functools.cached_property
+        def rate(self):
+            return float(np.sqrt(self.stiffness))  # which cannot be traced
+
+    spring = Cached(4)
+    assert spring.rate == 2
+    spring.stiffness = 9
+    assert spring.rate == jax.jit(lambda spring: spring.rate)(spring) == 3
