@@ -2,7 +2,7 @@
 
     python experiments/search_scores.py [classic] [acrobot] [pid] [mujoco]
 
-The last needs `pip install "gymnasium[mujoco]"`.
+The last needs `pip install "gymnasium[mujoco]"`. `pid` takes about 20 minutes, in its script loops.
 """
 
 import sys
