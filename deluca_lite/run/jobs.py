@@ -17,6 +17,7 @@ import numpy as np
 from deluca_lite import report
 from deluca_lite.core import checkpoint
 from deluca_lite.core.agent import Agent
+from deluca_lite.core.describing import as_detailed_as
 from deluca_lite.core.files import discard_unfinished, require_writable
 from deluca_lite.envs.description import Described
 from deluca_lite.run.resume import check_identity, identity
@@ -116,7 +117,8 @@ class Shelf:
 
 def _had_other_bounds(file: checkpoint.Checkpoint, expected: dict[str, Any], job: Job) -> bool:
     """Some releases' sweeps kept the first env's action space at every point."""
-    saved, given = (file.notes or {}).get("agent"), expected["agent"]
+    saved = (file.notes or {}).get("agent")
+    given = as_detailed_as(expected["agent"], saved)
     is_fitted = job.agent.action_space == job.described.action_space
     return is_fitted and saved != given and _less_action_space(saved) == _less_action_space(given)
 

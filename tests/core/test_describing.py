@@ -1,5 +1,6 @@
 """A file tells enums and named tuples apart by their values, where it recorded those."""
 
+import contextlib
 import enum
 import json
 from typing import NamedTuple
@@ -56,7 +57,8 @@ def test_loading_and_resuming_refuse_another_value(tmp_path, change):
         dl.load(tmp_path / "lean-seed0.safetensors", like=agent.replace(**change))
 
 
-def test_a_file_that_names_only_their_classes_loads_and_resumes(tmp_path, monkeypatch):
+@contextlib.contextmanager
+def naming_only_classes():
     def without_details(value):
         return {k: v for k, v in value.items() if k not in ("member", "fields")}
 
@@ -64,14 +66,34 @@ def test_a_file_that_names_only_their_classes_loads_and_resumes(tmp_path, monkey
         described = describe(value)
         return without_details(described) if isinstance(value, Sign | Config) else described
 
-    agent, describe = Lean(config=Config(1)), describing.describe
-    with monkeypatch.context() as patch:
+    describe = describing.describe
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(describing, "describe", by_class)
+        yield
+
+
+def test_a_file_that_names_only_their_classes_loads_and_resumes(tmp_path):
+    agent = Lean(config=Config(1))
+    with naming_only_classes():
         scores = compare(agent, tmp_path)
     path = tmp_path / "lean-seed0.safetensors"
     assert b"PLUS" not in path.read_bytes()
     assert dl.load(path, like=agent).sign is Sign.PLUS
     assert compare(agent, tmp_path, resume=True) == scores
+
+
+def test_such_a_file_with_another_envs_bounds_resumes_with_a_warning(tmp_path):
+    class Still(Lean):
+        def act(self, params, memory, obs, noise, explore):
+            return dl.agents.Decision(0 * obs[:1])
+
+    first, env = (dl.make_env("Pendulum-v1", max_torque=torque) for torque in (2.0, 3.0))
+    options = {"steps": 10, "seeds": 1, "episodes": 2, "checkpoints": tmp_path, "resume": True}
+    with naming_only_classes():
+        before = dl.compare({"still": Still.from_env(first)}, env, **options)
+    with pytest.warns(UserWarning, match="other action bounds"):
+        after = dl.compare({"still": Still.from_env(env)}, env, **options)
+    assert after.scores["still"] == before.scores["still"]
 
 
 def test_weights_and_functions_stay_out_of_a_named_tuples_description():
